@@ -1,0 +1,1 @@
+"""Arrow columns: finding them, viewing them as arrays, and reading text as numbers or times."""

@@ -1,0 +1,93 @@
+"""Moving between Arrow columns and the NumPy arrays that kernels take, without copying where possible.
+
+`pa.array`, `pa.scalar` and `to_numpy` import pandas when it is installed, which costs a third of a second at
+start-up. These go through the buffers instead.
+"""
+
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+AnyArray = NDArray[Any]
+_Array = TypeVar("_Array", bound=AnyArray)
+
+
+def frozen(array: _Array) -> _Array:
+    """A read-only view. Numba compiles anew for each mix of writable arguments, so inputs are always read-only."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def values_of(column: pa.Array, dtype: DTypeLike) -> AnyArray:
+    """The values of a fixed-width column, read-only. Those under a null are arbitrary."""
+    if not len(column):
+        return frozen(np.empty(0, dtype))
+    return frozen(np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * np.dtype(dtype).itemsize))
+
+
+def _bits(buffer: pa.Buffer, offset: int, count: int) -> Bools:
+    covering = np.frombuffer(buffer, np.uint8)[offset // 8 : (offset + count + 7) // 8]
+    return np.unpackbits(covering, bitorder="little")[offset % 8 :][:count].view(np.bool_)
+
+
+def valid_of(column: pa.Array) -> Bools:
+    """Which values are not null."""
+    if column.null_count in (0, len(column)):
+        return np.full(len(column), not column.null_count)
+    return _bits(column.buffers()[0], column.offset, len(column))
+
+
+def true_of(column: pa.Array) -> Bools:
+    """Which values of a boolean column are true; a null is not."""
+    if column.null_count == len(column):
+        return np.zeros(len(column), np.bool_)
+    return _bits(column.buffers()[1], column.offset, len(column)) & valid_of(column)
+
+
+def bytes_of(column: pa.Array) -> tuple[Ints, Bytes]:
+    """The offsets and bytes of a text or binary column, read-only."""
+    if column.type not in (pa.large_string(), pa.large_binary()):
+        column = column.cast(pa.large_binary())
+    _, offsets, data = column.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(column) + 1, column.offset * 8) if len(column) else np.zeros(1, int)
+    return frozen(starts), frozen(np.frombuffer(data or b"", np.uint8))
+
+
+def _bitmap(flags: Bools | None) -> pa.Buffer | None:
+    return None if flags is None else pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _validity(valid: Bools | None) -> pa.Buffer | None:
+    return None if valid is None or valid.all() else _bitmap(valid)
+
+
+def column_of(values: AnyArray, kind: pa.DataType | None = None, valid: Bools | None = None) -> pa.Array:
+    """A fixed-width column over `values`, which must not be changed afterwards."""
+    data = _bitmap(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
+    kind = pa.from_numpy_dtype(values.dtype) if kind is None else kind
+    return pa.Array.from_buffers(kind, len(values), [_validity(valid), data])
+
+
+def binary_column(offsets: Ints, data: Bytes, kind: pa.DataType, valid: Bools | None = None) -> pa.Array:
+    """A `large_string` or `large_binary` column over offsets and bytes."""
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [_validity(valid), pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def empty_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, column.type) for column in schema], schema=schema)
+
+
+def grown(array: _Array, length: int) -> _Array:
+    """`array` if it is long enough, or else a copy, padded with zeros, that at least doubles it."""
+    if len(array) >= length:
+        return array
+    larger = np.zeros((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger  # type: ignore[return-value]

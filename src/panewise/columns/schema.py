@@ -1,0 +1,65 @@
+"""Finding columns, and saying what a job needs of them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import pyarrow as pa
+
+from panewise.errors import UnknownColumn
+
+_DECLARED = b"declared"
+
+
+def find(schema: pa.Schema, name: str) -> pa.Field:
+    """The column with this name: spelled exactly so, or else the only one that differs in letter case."""
+    index = schema.get_field_index(name)
+    if index >= 0:
+        return schema.field(index)
+    alike = [column for column in schema if column.name.casefold() == name.casefold()]
+    if len(alike) != 1:
+        raise UnknownColumn(name, schema.names)
+    return alike[0]
+
+
+def declare(column: pa.Field) -> pa.Field:
+    """Mark a type as given by DDL or CAST, so that SQL applies Flink's arithmetic to it."""
+    return column.with_metadata({_DECLARED: b"1"})
+
+
+def is_declared(column: pa.Field) -> bool:
+    return _DECLARED in (column.metadata or {})
+
+
+class Use(IntEnum):
+    """What a job does with a column, which decides how untyped text is read. The highest use wins."""
+
+    VALUE = 0  # grouped by, counted or passed on: any type that loses nothing will do
+    ORDER = 1  # compared or sorted: a stray word among numbers must not turn them into text
+    TEXT = 2
+    NUMBER = 3
+    TIME = 4
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The columns that a step and everything after it read."""
+
+    uses: Mapping[str, Use] = field(default_factory=dict)  # by case-folded name
+    rest: bool = False  # whether columns not named in `uses` are read too
+
+    def using(self, uses: Iterable[tuple[str, Use]]) -> "Needs":
+        merged = dict(self.uses)
+        for name, use in uses:
+            merged[name.casefold()] = max(use, merged.get(name.casefold(), Use.VALUE))
+        return Needs(merged, self.rest)
+
+    def use_of(self, name: str) -> Use | None:
+        """How a column is used, or None if nothing reads it."""
+        return self.uses.get(name.casefold(), Use.VALUE if self.rest else None)
+
+    def __or__(self, other: "Needs") -> "Needs":
+        return Needs(self.uses, self.rest or other.rest).using(other.uses.items())
+
+
+EVERYTHING = Needs(rest=True)

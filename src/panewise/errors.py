@@ -1,0 +1,58 @@
+"""Errors meant for users. Each message gives the value at fault and the way out."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class PanewiseError(Exception):
+    """Anything that the command line shows as a message instead of a traceback."""
+
+
+class UsageError(PanewiseError, ValueError):
+    """The job, as written, cannot run."""
+
+
+class UnknownColumn(UsageError):
+    """A name matches no column."""
+
+    def __init__(self, name: str, known: Iterable[str] = (), where: str = "") -> None:
+        self.name, self.known, self.where = name, list(known), where
+        super().__init__(name, self.known, where)
+
+    def __str__(self) -> str:
+        listed = ", ".join(map(repr, self.known[:30])) or "none"
+        hint = did_you_mean(self.name, self.known)
+        return f"There is no column {self.name!r}.{hint} The columns are: {listed}.{self.where}"
+
+
+class InputError(PanewiseError):
+    """The input cannot be read, or holds a value that cannot be computed with."""
+
+
+class OutputError(PanewiseError):
+    """The results cannot be written."""
+
+
+class CheckpointError(PanewiseError):
+    """A checkpoint folder cannot be used. Nothing in it has been changed."""
+
+
+class FunctionError(PanewiseError):
+    """A user's function raised; the original exception is the cause."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a space before it, that suggests the nearest known name; or nothing."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(f"This needs the package {module!r}. Run: pip install 'panewise[{extra}]'") from error

@@ -1,0 +1,1 @@
+"""Numba loops over arrays. Callers validate and allocate."""

@@ -1,0 +1,1 @@
+"""Operators: batches in, batches out, and state that can be saved by key group."""

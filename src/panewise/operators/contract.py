@@ -1,0 +1,156 @@
+"""The one contract between operators and whatever runs them: the driver, a test clock, a checkpoint or Spark."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import Ints, column_of
+
+
+class Original(NamedTuple):
+    """A row as it arrived."""
+
+    position: str  # such as "sales.csv, line 12"
+    content: Any  # what to feed back in: the record's fields as a JSON-ready dict or, if it has none, its text
+
+
+# Gives the originals of rows of one piece of input, by their indices in it.
+Origin = Callable[[Ints], list[Original]]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a source knows about its partitions, for the watermark."""
+
+    partition: str = ""  # the one that these rows came from
+    holding: frozenset[str] = frozenset({""})  # those that may still bring rows, and so hold the watermark back
+
+
+class Layout(NamedTuple):
+    """What an operator is built for. When it changes, the operator is built again and restored from its snapshot."""
+
+    schema: pa.Schema
+    zone: str | None  # the zone in which to show the rows' times; None if they are zoneless
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Rows in arrival order, and the passing of time. With no rows, it only passes time.
+
+    Each row carries the watermark that held when it arrived. An operator acts as if it advanced to `marks[i]`,
+    took row i, and after the last row advanced to `watermark`; so the cut into batches cannot change a result.
+    A watermark w says that no row at or before w is expected. One lower than an earlier one means nothing.
+    """
+
+    rows: pa.RecordBatch
+    times: Ints  # epoch milliseconds; a window's result has the window's last millisecond
+    marks: Ints  # never falling; an on-time result has one less than its time
+    watermark: int  # FOREVER at the end of input
+    now: int  # the wall clock, in epoch milliseconds
+    zone: str | None = None
+    origin: Origin | None = None  # None once rows no longer stand for input rows
+    ids: Ints | None = None  # each row's index for `origin`; None if that is its index here
+    progress: Progress = Progress()
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.rows.schema, self.zone)
+
+    def take(self, indices: Ints, rows: pa.RecordBatch | None = None) -> "Batch":
+        """The rows at `indices`; or `rows`, which were made from those."""
+        return replace(
+            self,
+            rows=self.rows.take(column_of(indices)) if rows is None else rows,
+            times=self.times[indices],
+            marks=self.marks[indices],
+            ids=indices if self.ids is None else self.ids[indices],
+        )
+
+    def originals(self, indices: Ints) -> list[Original]:
+        if self.origin is None:
+            return [Original("", row) for row in self.rows.take(column_of(indices)).to_pylist()]
+        return self.origin(indices if self.ids is None else self.ids[indices])
+
+
+@dataclass
+class Ledger:
+    """Where an operator accounts for the rows that it is given. It outlives rebuilds and is no part of a snapshot."""
+
+    on_reject: Callable[[Sequence[Original], str, str], None] = lambda originals, reason, detail: None
+    notice: Callable[[str], None] = lambda text: None  # tells the user something, at a calm rate
+    added: int = 0  # rows beyond the first that were made from one row
+    filtered: int = 0
+    accepted: int = 0  # rows taken into at least one window
+    no_window: int = 0
+    rejected: int = 0
+
+    def reject(self, batch: Batch, indices: Ints, reason: str, detail: str = "") -> None:
+        """Set rows aside. The reason is "late", "unreadable" or "no time"."""
+        if len(indices):
+            self.rejected += len(indices)
+            self.on_reject(batch.originals(indices), reason, detail)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """An operator's state, which later steps of the operator do not change.
+
+    Every table of a keyed operator starts with the key columns, named `key_names(n)`, and `shared` holds nothing
+    about any one key; so filtering the tables' rows splits the state by key group. Columns have their natural
+    types, so that an operator built for wider input (null to anything, integer to float or text) can cast them.
+    """
+
+    shared: dict[str, Any] = field(default_factory=dict)  # JSON
+    tables: dict[str, pa.Table] = field(default_factory=dict)
+
+
+def key_names(count: int) -> list[str]:
+    return [f"key{index}" for index in range(count)]
+
+
+class Operator(ABC):
+    """One step of a job. It knows nothing of files, threads or clocks.
+
+    The constructor raises `UnknownColumn` or `UsageError` if the input's layout does not suit.
+    """
+
+    @abstractmethod
+    def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        """Take a batch from input number `side`, and yield batches of bounded size.
+
+        It yields at least one, empty if need be, so that time and the layout travel on. Until an operator that
+        calls user code knows its columns, that batch has none. The caller exhausts the iterator.
+        """
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot()
+
+    def restore(self, snapshot: Snapshot) -> None:  # noqa: B027
+        """Take over a snapshot. Called once, on a new operator."""
+
+    @property
+    def state_bytes(self) -> int:
+        """Roughly the memory that the state takes, at constant cost. Zero for an operator that keeps no rows."""
+        return 0
+
+    def open_rows(self) -> int:
+        """How many accepted rows are in no result so far."""
+        return 0
+
+    def next_due(self) -> int | None:
+        """The watermark that the next result waits for."""
+        return None
+
+    def next_wakeup(self) -> int | None:
+        """The wall-clock time at which the operator wants a batch, even an empty one."""
+        return None
+
+
+NO_INTS: Ints = np.zeros(0, np.int64)

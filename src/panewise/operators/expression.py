@@ -1,0 +1,33 @@
+"""What plans and operators know of a SQL expression. Only the SQL front end knows its grammar."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from panewise.columns.schema import Use
+
+
+class Expression(ABC):
+    """A value computed from one row. It can be pickled, and `str()` gives it as the user wrote it."""
+
+    @abstractmethod
+    def uses(self, use: Use) -> Iterable[tuple[str, Use]]:
+        """The columns that it may read and how, when its own value is put to `use`."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str | None:
+        """The column that it names, if it is nothing more than a name."""
+
+    @abstractmethod
+    def column(self, schema: pa.Schema) -> str | None:
+        """The column that holds its value already, if there is one: then DuckDB is not called."""
+
+    @abstractmethod
+    def to_duckdb(self, schema: pa.Schema) -> str:
+        """DuckDB's SQL for it, with every column resolved against the schema and quoted."""
+
+    @abstractmethod
+    def is_declared(self, schema: pa.Schema) -> bool:
+        """Whether its type comes from DDL or CAST."""

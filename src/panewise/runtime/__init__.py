@@ -1,0 +1,1 @@
+"""What moves batches through a plan: intake, the driver, rejects, checkpoints and figures."""

@@ -1,0 +1,101 @@
+"""What an aggregate is: a built-in one, described by name, or the user's own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from panewise.columns.schema import Use, declare, find, is_declared
+from panewise.errors import UsageError
+
+Row = dict[str, Any]
+# Users give a column, a SQL expression or a function of the row. In a plan it is always a column's name.
+Operand = str | Callable[[Row], Any]
+
+SPREADS = ("var_pop", "var_samp", "stddev_pop", "stddev_samp")
+PERCENTILES = ("percentile", "approx_percentile")
+_COUNTS = ("count", "count_distinct")
+_NUMERIC = ("sum", "avg", *SPREADS, *PERCENTILES)
+
+
+class Aggregate(ABC):
+    """The user's own aggregate. `add` and `merge` return the accumulator, and may change their arguments.
+
+    `add` gets each row as a dict, in arrival order; after `of(column)` it gets that column's values, without nulls.
+    Set `commutative = True` if any order of `add` and `merge` gives the same result: overlap is then free.
+    """
+
+    commutative = False
+
+    @abstractmethod
+    def create(self) -> Any: ...
+
+    @abstractmethod
+    def add(self, accumulator: Any, row: Any) -> Any: ...
+
+    def merge(self, first: Any, second: Any) -> Any:
+        """Called only when sessions merge, or if the aggregate is commutative."""
+        raise NotImplementedError(f"{type(self).__name__} needs a merge method here")
+
+    def result(self, accumulator: Any) -> Any:
+        return accumulator
+
+    def of(self, column: Operand, *, where: Operand | None = None) -> "Measure":
+        return Measure(self, column, where=where)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """An aggregate applied to columns. Rows that fail `where`, or whose `column` or `by` is null, are skipped.
+
+    The built-in functions are count, count_distinct, sum, avg, min, max, first, last, min_by, max_by, collect,
+    those in `SPREADS` and those in `PERCENTILES`. First, last, collect and ties in min_by and max_by follow arrival
+    order (the earliest row wins a tie), and min_by and max_by keep a null `column`.
+    """
+
+    function: str | Aggregate
+    column: Operand | None = None
+    by: Operand | None = None
+    where: Operand | None = None
+    fraction: float = 0.5  # percentile interpolates; approx_percentile takes the value of rank floor(fraction * (n - 1))
+    error: float = 0.01  # approx_percentile's greatest relative error
+    flink_types: bool = False  # whether the average of a declared integer truncates
+
+    def uses(self) -> Iterator[tuple[str, Use]]:
+        use = Use.NUMBER if self.function in _NUMERIC else Use.ORDER if self.function in ("min", "max") else Use.VALUE
+        for operand, how in ((self.column, use), (self.by, Use.ORDER), (self.where, Use.VALUE)):
+            if isinstance(operand, str):
+                yield operand, how
+
+    def result_field(self, name: str, schema: pa.Schema) -> pa.Field:
+        """The result column of a built-in aggregate over rows with this schema."""
+        if self.where and (condition := find(schema, str(self.where))).type not in (pa.bool_(), pa.null()):
+            raise UsageError(f"The filter of {name!r} must be true or false, but {self.where!r} is {condition.type}.")
+        if self.column is None:
+            return pa.field(name, pa.int64())
+        source = find(schema, str(self.column))
+        result = pa.field(name, self._result_type(source))
+        return declare(result) if is_declared(source) else result
+
+    def _result_type(self, source: pa.Field) -> pa.DataType:
+        kind = source.type
+        if self.function in _COUNTS:
+            return pa.int64()
+        if self.function not in _NUMERIC:
+            return pa.list_(kind) if self.function == "collect" else kind
+        whole = pa.types.is_integer(kind) or kind in (pa.null(), pa.bool_())
+        if not (whole or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+            raise UsageError(f"{self.function} needs numbers, but {source.name!r} is {kind}. CAST it, or use min or max.")
+        if self.function in ("sum", "avg") and pa.types.is_decimal(kind):
+            return pa.decimal128(38, kind.scale if self.function == "sum" else max(6, kind.scale))
+        truncates = self.function == "avg" and self.flink_types and is_declared(source)
+        return pa.int64() if whole and (self.function == "sum" or truncates) else pa.float64()
+
+    def __str__(self) -> str:
+        function = self.function if isinstance(self.function, str) else type(self.function).__name__
+        arguments = [str(operand) for operand in (self.column, self.by) if operand is not None]
+        if self.function in PERCENTILES:
+            arguments += [str(self.fraction)] + [f"error {self.error}"] * (self.function == "approx_percentile")
+        return f"{function}({', '.join(arguments)})" + (f" where {self.where}" if self.where else "")

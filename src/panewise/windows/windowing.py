@@ -1,0 +1,56 @@
+"""One windowed computation, complete: what every window operator is built from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from panewise.windows.aggregates import Measure, Row
+from panewise.windows.evictors import Evictor
+from panewise.windows.kinds import Aligned, Kind, Session
+from panewise.windows.state import Ttl
+from panewise.windows.triggers import Trigger
+
+START, END, TIME, FIRING, REPLACES = "window_start", "window_end", "window_time", "firing", "replaces"
+EARLY, ON_TIME, LATE = "early", "on_time", "late"
+
+
+@dataclass(frozen=True)
+class Windowing:
+    """Results have START and END (for time windows), the keys, the measures, then FIRING and REPLACES if revisable.
+
+    A trailing window instead gives each input row followed by the measures.
+    """
+
+    kind: Kind
+    keys: tuple[str, ...] = ()
+    measures: tuple[tuple[str, Measure], ...] = ()
+    reduce: Callable[[Row, Row], Row] | None = None
+    process: Callable[..., Any] | None = None
+    trigger: Trigger | None = None
+    evictor: Evictor | None = None
+    lateness_ms: int = 0
+    empty: bool = False  # also emit a key's first empty window; without keys, every empty window
+    ttl: Ttl | None = None
+    sql: bool = False  # add TIME after END, and let trailing windows wait until the watermark has passed a row
+
+    @property
+    def bounded(self) -> bool:
+        """Whether results have a start and an end."""
+        return isinstance(self.kind, Aligned | Session)
+
+    @property
+    def revisable(self) -> bool:
+        """Whether a window can fire more than once."""
+        return self.trigger is not None or (self.bounded and self.lateness_ms > 0)
+
+    def bound_type(self, zone: str | None) -> pa.DataType:
+        """The type of START and END, given the zone of the rows' times (None if they have none)."""
+        if zone is None or self.sql:
+            return pa.timestamp("ms")
+        return pa.timestamp("ms", (isinstance(self.kind, Aligned) and self.kind.tz) or zone)
+
+    def replaces_type(self, zone: str | None) -> pa.DataType:
+        """The type of REPLACES: the bounds of a session's results that this one supersedes, in order of start."""
+        return pa.list_(pa.struct([(START, self.bound_type(zone)), (END, self.bound_type(zone))]))
