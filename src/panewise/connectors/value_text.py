@@ -1,0 +1,224 @@
+"""Columns as text and as JSON, a whole column at a time. How a value is written never depends on its neighbours."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from panewise.columns.arrays import Bools, Ints, binary_column, bytes_of, column_of, valid_of, values_of
+from panewise.errors import OutputError
+from panewise.windows.zones import wall_times
+
+TEXT = pa.large_string()
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_JSON_SPECIALS = b'\\"' + bytes(range(32))  # the backslash first, as the other escapes bring one
+
+
+def texts(values: Iterable[str]) -> pa.Array:
+    encoded = [value.encode() for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    return binary_column(offsets, np.frombuffer(b"".join(encoded), np.uint8), TEXT)
+
+
+@lru_cache(maxsize=4096)
+def literal(text: str) -> pa.Scalar:
+    return texts([text])[0]
+
+
+def joined(*parts: Any, between: str = "") -> pa.Array:
+    """Text columns and constants side by side. A null in any of them gives a null."""
+    return pc.binary_join_element_wise(*(literal(p) if isinstance(p, str) else p for p in parts), literal(between))
+
+
+def filled(column: pa.Array, text: str) -> pa.Array:
+    return pc.coalesce(column, literal(text)) if column.null_count else column
+
+
+def content(column: pa.Array) -> bytes:
+    """The bytes of all of a text column's values, one after another."""
+    offsets, data = bytes_of(column)
+    return data[offsets[0] : offsets[-1]].tobytes()
+
+
+def present(column: pa.Array, wanted: bytes) -> list[str]:
+    """Those of some ASCII characters that occur in a text column. It is far quicker than searching each value."""
+    whole = content(column)
+    return [chr(byte) for byte in wanted if byte in whole] if len(whole.translate(None, wanted)) < len(whole) else []
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), TEXT, pa.string_view())
+
+
+def is_binary(kind: pa.DataType) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """A column without its dictionary or extension type."""
+    if pa.types.is_dictionary(column.type):
+        return plain(column.dictionary_decode())
+    return plain(column.storage) if isinstance(column, pa.ExtensionArray) else column
+
+
+def text_of(column: pa.Array) -> pa.Array:
+    """Each value as bare text. Nulls stay null."""
+    column = plain(column)
+    kind = column.type
+    if column.null_count == len(column):
+        return pa.nulls(len(column), TEXT)
+    if pa.types.is_timestamp(kind):
+        return _times(column)
+    if pa.types.is_floating(kind):
+        return _floats(column)
+    if pa.types.is_decimal(kind):
+        return _decimals(column)
+    if pa.types.is_duration(kind):
+        ticks = values_of(column, np.int64)
+        seconds, rest = np.divmod(np.abs(ticks), _PER_SECOND[kind.unit])
+        whole = column_of(seconds, valid=valid_of(column)).cast(TEXT)
+        return joined(_either(ticks < 0, "-PT", "PT"), whole, *_fraction(rest, kind.unit), "S")
+    if pa.types.is_nested(kind):
+        return _nested(column)
+    if is_binary(kind):
+        import polars as pl
+
+        return pl.Series(column).bin.encode("base64").to_arrow().cast(TEXT)
+    try:
+        return column.cast(TEXT)
+    except pa.ArrowNotImplementedError:
+        raise OutputError(f"Values of type {kind} cannot be written as text. Cast them to another type.") from None
+
+
+def json_of(column: pa.Array) -> pa.Array:
+    """Each value as JSON. JSON has no number for NaN and the infinities, so those are strings."""
+    column = plain(column)
+    kind, text = column.type, text_of(column)
+    if pa.types.is_floating(kind):
+        if present(text, b"NI"):
+            text = pc.if_else(pc.is_finite(column), text, joined('"', text, '"'))
+    elif not (is_number(kind) or pa.types.is_boolean(kind) or pa.types.is_nested(kind)):
+        text = _quoted(text) if is_text(kind) else joined('"', text, '"')
+    return filled(text, "null")
+
+
+def json_objects(names: Iterable[str], columns: Iterable[pa.Array], count: int, end: str = "") -> pa.Array:
+    """One JSON object for each of `count` rows."""
+    parts: list[Any] = []
+    for name, column in zip(names, columns, strict=True):
+        parts += [("," if parts else "{") + json.dumps(name, ensure_ascii=False) + ":", json_of(column)]
+    return joined(*parts, "}" + end) if parts else pa.repeat(literal("{}" + end), count)
+
+
+def _quoted(text: pa.Array) -> pa.Array:
+    for special in present(text, _JSON_SPECIALS):
+        text = pc.replace_substring(text, special, json.dumps(special)[1:-1])
+    return joined('"', text, '"')
+
+
+def _either(flags: Bools, yes: str, no: str) -> pa.Array:
+    return pc.if_else(column_of(flags), literal(yes), literal(no))
+
+
+def _nested(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if pa.types.is_struct(kind):
+        text = json_objects([member.name for member in kind], column.flatten(), len(column))
+    elif pa.types.is_map(kind):
+        entries = column.cast(pa.large_list(pa.struct([kind.key_field, kind.item_field])))
+        keys, values = entries.flatten().flatten()
+        text = joined("{", _listed(entries, joined(_quoted(text_of(keys)), ":", json_of(values))), "}")
+    else:
+        text = joined("[", _listed(column, json_of(column.flatten())), "]")
+    return pc.if_else(column.is_valid(), text, pa.nulls(len(column), TEXT)) if column.null_count else text
+
+
+def _listed(lists: pa.Array, items: pa.Array) -> pa.Array:
+    lengths = values_of(pc.list_value_length(lists).cast(pa.int64()), np.int64) * valid_of(lists)
+    offsets = column_of(np.concatenate([[0], np.cumsum(lengths)]))
+    return pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), literal(","))
+
+
+def _floats(column: pa.Array) -> pa.Array:
+    """The shortest text that reads back as the same float. A whole one ends in `.0`, so that it stays a float."""
+    text = column.cast(TEXT)
+    values = values_of(column, f"f{column.type.byte_width}")
+    if not np.isfinite(values).all():
+        text = pc.replace_substring(pc.replace_substring(text, "nan", "NaN"), "inf", "Infinity")
+    whole = (np.abs(values) < 1e16) & (np.trunc(values) == values) & valid_of(column)
+    if not whole.any():
+        return text
+    digits = column_of(np.abs(values[whole]).astype(np.int64)).cast(TEXT)
+    return pc.replace_with_mask(
+        text, column_of(whole), joined(_either(np.signbit(values[whole]), "-", ""), digits, ".0")
+    )
+
+
+def _decimals(column: pa.Array) -> pa.Array:
+    scale = column.type.scale
+    if scale <= 6:  # beyond that, Arrow writes small values with an exponent
+        return column.cast(TEXT)
+    unscaled = column.cast(pa.decimal256(76, scale)).view(pa.decimal256(76, 0)).cast(TEXT)
+    digits = pc.ascii_lpad(pc.ascii_ltrim(unscaled, "-"), scale + 1, "0")
+    sign = pc.if_else(pc.starts_with(unscaled, "-"), literal("-"), literal(""))
+    return joined(sign, pc.binary_replace_slice(digits, -scale, -scale, "."))
+
+
+def _times(column: pa.Array) -> pa.Array:
+    """ISO 8601. Window bounds come in long runs, so each run is written once."""
+    kind, ticks = column.type, values_of(column, np.int64)
+    valid = valid_of(column) if column.null_count else None
+    if valid is not None:
+        ticks = ticks * valid
+    starts = np.ones(len(ticks), np.bool_)
+    np.not_equal(ticks[1:], ticks[:-1], out=starts[1:])
+    seconds, rest = np.divmod(ticks[starts], _PER_SECOND[kind.unit])
+    offset: pa.Array | str = ""
+    if kind.tz is not None:
+        shift, offset = _offsets(kind.tz, seconds)
+        seconds = seconds + shift
+    wall = pc.replace_substring(column_of(seconds, pa.timestamp("s")).cast(TEXT), " ", "T")
+    text = joined(wall, *_fraction(rest, kind.unit), offset)
+    return text if valid is None and len(text) == len(ticks) else text.take(column_of(starts.cumsum() - 1, valid=valid))
+
+
+def _offsets(zone: str, seconds: Ints) -> tuple[Ints | int, pa.Array | str]:
+    """A zone's offsets at some instants, in seconds and as text."""
+    if zone == "UTC":
+        return 0, "+00:00"
+    if zone[0] in "+-":
+        shift = (datetime.strptime(zone, "%z").utcoffset() or timedelta()) // timedelta(seconds=1)
+        return shift, _offset_text(shift)
+    shifts = wall_times(zone, seconds * 1000) // 1000 - seconds
+    distinct, indices = np.unique(shifts, return_inverse=True)
+    return shifts, texts(map(_offset_text, distinct.tolist())).take(column_of(indices))
+
+
+def _offset_text(shift: int) -> str:
+    minutes, seconds = divmod(abs(shift), 60)
+    return f"{'-' if shift < 0 else '+'}{minutes // 60:02}:{minutes % 60:02}" + (f":{seconds:02}" if seconds else "")
+
+
+@lru_cache
+def _thousandths(prefix: str) -> pa.Array:
+    return texts([*(f"{prefix}{number:03}" for number in range(1000)), ""])
+
+
+def _fraction(rest: Ints, unit: str) -> list[pa.Array]:
+    """The fraction of a second, in as few groups of three digits as each value needs."""
+    groups: list[pa.Array] = []
+    step = _PER_SECOND[unit]
+    while rest.any():
+        step //= 1000
+        groups.append(_thousandths("" if groups else ".").take(column_of(np.where(rest, rest // step, 1000))))
+        rest = rest % step
+    return groups
