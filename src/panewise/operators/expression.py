@@ -26,7 +26,10 @@ class Expression(ABC):
 
     @abstractmethod
     def to_duckdb(self, schema: pa.Schema) -> str:
-        """DuckDB's SQL for it, with every column resolved against the schema and quoted."""
+        """DuckDB's SQL for it, with every column resolved against the schema and named as `operators.duck` does."""
+
+    @abstractmethod
+    def result_type(self, schema: pa.Schema) -> pa.DataType: ...
 
     @abstractmethod
     def is_declared(self, schema: pa.Schema) -> bool:

@@ -1,0 +1,26 @@
+"""Which table of a join a column came from. It travels as field metadata, so `SELECT *` needs no renaming."""
+
+import pyarrow as pa
+
+_TABLE, _NAME = b"table", b"name"
+
+
+def from_table(column: pa.Field, table: str) -> pa.Field:
+    return column.with_metadata({**(column.metadata or {}), _TABLE: table.casefold(), _NAME: column.name})
+
+
+def table_of(column: pa.Field) -> str:
+    """The table's alias, case-folded; or nothing."""
+    return str((column.metadata or {}).get(_TABLE, b"").decode())
+
+
+def name_in_table(column: pa.Field) -> str:
+    """The column's name before the join, which numbers those that clash."""
+    return str((column.metadata or {}).get(_NAME, b"").decode() or column.name)
+
+
+def unused(name: str, taken: list[str]) -> str:
+    """The name or, as in Flink, the first of name0, name1, ... that is not taken."""
+    folded = {other.casefold() for other in taken}
+    candidates = (name + suffix for suffix in ("", *map(str, range(len(taken)))))
+    return next(candidate for candidate in candidates if candidate.casefold() not in folded)

@@ -1,0 +1,77 @@
+"""Sorting rows within groups, and keeping the best of each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from panewise.columns.arrays import Bools, Ints, column_of, valid_of, values_of
+
+_WORTH_SIFTING = 64  # rows in a run, beyond those wanted
+
+
+class SortKey(NamedTuple):
+    column: str
+    descending: bool = False
+    nulls_first: bool = False
+
+    def __str__(self) -> str:
+        return self.column + " descending" * self.descending + " with nulls first" * self.nulls_first
+
+
+def sort_order(columns: Sequence[pa.Array], keys: Sequence[SortKey] = ()) -> Ints:
+    """A stable order by all the columns. `keys` gives the directions of the last ones; the others ascend."""
+    names = [str(index) for index in range(len(columns))]
+    directions = [*[SortKey("")] * (len(columns) - len(keys)), *keys]
+    spelled = [
+        (name, "descending" if key.descending else "ascending", "at_start" if key.nulls_first else "at_end")
+        for name, key in zip(names, directions, strict=True)
+    ]
+    return values_of(pc.sort_indices(pa.RecordBatch.from_arrays(list(columns), names), sort_keys=spelled), np.int64)
+
+
+def group_starts(columns: Sequence[pa.Array], order: Ints) -> Bools:
+    """Which rows, taken in `order`, differ from the one before. Nulls are equal."""
+    starts = np.arange(len(order)) == 0
+    for column in columns:
+        if column.type != pa.null():
+            codes = values_of(column.dictionary_encode("encode").indices, np.int32)[order]
+            starts[1:] |= codes[1:] != codes[:-1]
+    return starts
+
+
+def places(starts: Bools) -> Ints:
+    """Each row's place in its group, from 1."""
+    index = np.arange(len(starts))
+    return index - np.maximum.accumulate(index * starts) + 1
+
+
+def contenders(groups: Sequence[Ints], column: pa.Array, key: SortKey, n: int) -> Ints | None:
+    """The rows that may be among the best `n` of their group, judged by the first sort key; None for all.
+
+    It spares the sort most rows when groups come in long runs, as the results of a window do.
+    """
+    kind = column.type
+    if len(column) < n + _WORTH_SIFTING:
+        return None
+    if pa.types.is_timestamp(kind):
+        column = column.view(pa.int64())
+    elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+        return None
+    # Rounding to floats can only add ties, and ties are kept.
+    badness = values_of(column.cast(pa.float64(), safe=False), np.float64) * (-1.0 if key.descending else 1.0)
+    if column.null_count or pa.types.is_floating(kind):
+        badness[~valid_of(column) | np.isnan(badness)] = -np.inf if key.nulls_first else np.inf
+    turns = np.flatnonzero(np.logical_or.reduce([group[1:] != group[:-1] for group in groups])) + 1
+    edges = np.concatenate([[0], turns, [len(column)]])
+    keep = np.ones(len(column), np.bool_)
+    for run in np.flatnonzero(np.diff(edges) >= n + _WORTH_SIFTING):
+        rows = slice(edges[run], edges[run + 1])
+        np.less_equal(badness[rows], np.partition(badness[rows], n - 1)[n - 1], out=keep[rows])
+    return np.flatnonzero(keep)
+
+
+def taken(rows: pa.RecordBatch, indices: Ints) -> pa.RecordBatch:
+    return rows.take(column_of(indices))

@@ -1,0 +1,153 @@
+"""Steps that filter rows, compute columns and rank the rows of a window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from panewise.columns.schema import Needs, Use
+from panewise.errors import UsageError
+from panewise.operators.compute import Column, ComputeOperator, Star
+from panewise.operators.contract import Layout, Ledger, Operator
+from panewise.operators.expression import Expression
+from panewise.operators.ranking import SortKey
+from panewise.operators.top import Ranking, RevisedTopOperator, TopOperator
+from panewise.plan.node import Node, scans, walk
+from panewise.runtime.endpoints import Shape
+
+__all__ = ["Column", "Compute", "Star", "Top", "is_live"]
+
+
+def is_live(node: Node) -> bool:
+    return any(scan.source.live for scan in scans(node))
+
+
+@dataclass(frozen=True, eq=False)
+class Compute(Node):
+    """Keeps the rows for which `where` is true, and gives them these columns. Both read the input's columns."""
+
+    columns: tuple[Column, ...]
+    where: Expression | None = None
+
+    def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
+        return ComputeOperator(layouts[0], self.columns, self.where, ledger, live=is_live(self))
+
+    @property
+    def named(self) -> list[tuple[str, Expression]]:
+        return [column for column in self.columns if not isinstance(column, Star)]
+
+    @property
+    def stars(self) -> list[Star]:
+        return [column for column in self.columns if isinstance(column, Star)]
+
+    def needs(self, after: Needs, side: int) -> Needs:
+        own = {name.casefold() for name, _ in self.named}
+        passed = {name: use for name, use in after.uses.items() if name not in own}
+        needs = Needs(passed, after.rest) if self.stars else Needs()
+        for name, value in self.named:
+            needs = needs.using(value.uses(after.use_of(name) or Use.VALUE))
+        return needs.using(self.where.uses(Use.VALUE)) if self.where else needs
+
+    def renamed(self, column: str | None) -> str | None:
+        """What an input column is called in the output, if it is there."""
+        if column is None:
+            return None
+        folded = column.casefold()
+        copies = [name for name, value in self.named if (value.name or str(value)).casefold() == folded]
+        replaced = any(name.casefold() == folded for name, _ in self.named)
+        if not replaced and any(column not in star.without for star in self.stars):
+            return column
+        return next((name for name in copies if name.casefold() == folded), copies[0] if copies else None)
+
+    @property
+    def shape(self) -> Shape:
+        before = self.inputs[0].shape
+        start, end = self.renamed(before.start), self.renamed(before.end)
+        keys = tuple(filter(None, map(self.renamed, before.keys)))
+        bounded = bool(start or end) or not (before.start or before.end)
+        return Shape(
+            start=start,
+            end=end,
+            keys=keys,
+            complete=before.complete and bounded and len(keys) == len(before.keys),
+            sessions=before.sessions,
+            time=self.renamed(before.time),
+            firing=self.renamed(before.firing),
+            replaces=self.renamed(before.replaces),
+            ranked_by=self.renamed(before.ranked_by),
+            rank=self.renamed(before.rank),
+            rank_within=tuple(filter(None, map(self.renamed, before.rank_within))),
+        )
+
+    @property
+    def open_ended(self) -> bool:
+        return bool(self.stars) and self.inputs[0].open_ended
+
+    def __str__(self) -> str:
+        spelled = [
+            str(column) if isinstance(column, Star) else " as ".join(dict.fromkeys([str(column[1]), column[0]]))
+            for column in self.columns
+        ]
+        steps = [f"keep rows where {self.where}"] * bool(self.where)
+        return ", then ".join(steps + [f"select {', '.join(spelled)}"] * (spelled != ["*"] or not steps))
+
+
+@dataclass(frozen=True, eq=False)
+class Top(Node):
+    """The first `n` rows of each window, or of each `per` in it. `order` has (column, descending, nulls first)."""
+
+    n: int | None
+    order: tuple[tuple[str, bool, bool], ...]
+    per: tuple[str, ...] = ()
+    rank: str | None = None
+    latest_first: bool = False  # whether the later of two rows that tie comes first
+    whole: bool = False  # whether the input is ranked as one, whatever windows its rows came from
+
+    def __post_init__(self) -> None:
+        before = self.inputs[0].shape
+        if self.n is not None and (not isinstance(self.n, int) or self.n < 1):
+            raise UsageError(f"n={self.n!r} must be a whole number of rows, 1 or more.")
+        if before.firing and (before.sessions or ((before.start or before.end) and not before.complete)):
+            raise UsageError(
+                "Windows that fire more than once can be ranked only if they are not sessions and their results keep "
+                "a bound and every key. Rank before dropping those columns, or let each window fire once."
+            )
+
+    @property
+    def _rank(self) -> str | None:
+        return self.rank or ("rank" if self.inputs[0].shape.firing else None)
+
+    def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
+        before = self.inputs[0].shape
+        bounds = () if self.whole else tuple(filter(None, (before.start, before.end)))
+        order = tuple(SortKey(*key) for key in self.order)
+        keys = () if self.whole else before.keys
+        ranking = Ranking(self.n, order, bounds, self.per, keys, self._rank, self.latest_first)
+        if not before.firing:
+            return TopOperator(layouts[0], ranking, ledger)
+        windowings = [node.windowing for node in walk(self) if hasattr(node, "windowing")]
+        return RevisedTopOperator(layouts[0], ranking, windowings[-1].lateness_ms)
+
+    def needs(self, after: Needs, side: int) -> Needs:
+        before = self.inputs[0].shape
+        passed = {name: use for name, use in after.uses.items() if name != (self._rank or "").casefold()}
+        grouping = filter(None, (before.start, before.end, *before.keys, *self.per))
+        needs = Needs(passed, after.rest).using((name, Use.VALUE) for name in grouping)
+        return needs.using((key[0], Use.ORDER) for key in self.order)
+
+    @property
+    def shape(self) -> Shape:
+        before = self.inputs[0].shape
+        if self.whole:
+            return before
+        within = tuple(name for name in self.per if name not in (before.start, before.end))
+        return replace(before, ranked_by=self.order[0][0] if self.order else None, rank=self._rank, rank_within=within)
+
+    @property
+    def partition_keys(self) -> tuple[str, ...]:
+        return self.per
+
+    def __str__(self) -> str:
+        what = "sort the rows" if self.n is None else f"keep the top {self.n}"
+        order = ", ".join([str(SortKey(*key)) for key in self.order] + ["latest first"] * self.latest_first)
+        per = f" for each {', '.join(self.per)}" if self.per else ""
+        rank = f", numbered as {self._rank}" if self._rank else ""
+        return f"{what} of {'the input' if self.whole else 'each window'}{per} by {order or 'arrival'}{rank}"

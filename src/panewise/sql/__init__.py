@@ -1,0 +1,1 @@
+"""The SQL front end: Flink SQL in, a plan out."""
