@@ -1,0 +1,302 @@
+"""Real servers on loopback: Apache Kafka, PostgreSQL and Redis.
+
+Use one as a context manager (`with Redis() as server:`), or import its fixture (`kafka`, `postgresql`, `redis_server`)
+into a test module. `stop()`, `start()` and `restart()` keep the port and the data.
+"""
+
+import fcntl
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+KAFKA_VERSION = "4.4.0"
+PASSWORD = "open/sesame@7"  # needs escaping in a URL
+ESCAPED_PASSWORD = "open%2Fsesame%407"
+_POM = f"""<project><modelVersion>4.0.0</modelVersion>
+<groupId>panewise</groupId><artifactId>test-broker</artifactId><version>1</version>
+<dependencies>
+<dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
+<version>{KAFKA_VERSION}</version></dependency>
+<dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
+</dependencies></project>"""
+
+
+def missing(what):
+    """Skip for a user; fail in CI, where a skip would hide a gap."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"This test needs {what}.")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what, seconds=60):
+    """Poll until `condition` gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {seconds} s for {what}.")
+        time.sleep(0.02)
+    return outcome
+
+
+def fresh_name():
+    return f"t{uuid.uuid4().hex[:12]}"
+
+
+class Server:
+    stop_signal = signal.SIGKILL
+    user = None
+
+    def __enter__(self):
+        self.port, self.process = free_port(), None
+        self.folder = Path(tempfile.mkdtemp(prefix="panewise-server-"))
+        try:
+            self.command = self.prepare()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    @property
+    def address(self):
+        return f"127.0.0.1:{self.port}"
+
+    def start(self):
+        log = self.folder / "log"
+        with log.open("ab") as out:
+            self.process = subprocess.Popen(self.command, stdout=out, stderr=out, cwd=self.folder, user=self.user)
+
+        def ready():
+            assert self.process.poll() is None, f"The server ended:\n{log.read_text()[-3000:]}"
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1):
+                return self.answers()
+
+        wait_for(ready, f"{type(self).__name__} to start", 180)
+
+    def stop(self):
+        """Stop without warning, as a crash would."""
+        if self.process:
+            self.process.send_signal(self.stop_signal)
+            self.process.wait()
+            self.process = None
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+
+class Redis(Server):
+    def prepare(self):
+        program = shutil.which("redis-server") or missing("redis-server")
+        settings = {"bind": "127.0.0.1", "port": self.port, "appendonly": "yes", "save": "", "requirepass": PASSWORD}
+        return [program, *(part for name, value in settings.items() for part in (f"--{name}", str(value)))]
+
+    @property
+    def url(self):
+        return f"redis://:{ESCAPED_PASSWORD}@{self.address}/0"
+
+    def client(self):
+        import redis
+
+        return redis.Redis.from_url(self.url, decode_responses=True)
+
+    def answers(self):
+        import redis
+
+        with suppress(redis.RedisError), self.client() as client:
+            return client.ping()
+
+
+class PostgreSQL(Server):
+    stop_signal = signal.SIGQUIT  # its immediate shutdown, which ends the backends too
+
+    def prepare(self):
+        found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+        programs = Path(found or missing("PostgreSQL's initdb")).resolve().parent
+        (self.folder / "password").write_text(PASSWORD)
+        if os.geteuid() == 0:  # which PostgreSQL refuses to run as
+            self.user = pwd.getpwnam("nobody").pw_uid
+            for path in (self.folder, self.folder / "password"):
+                os.chown(path, self.user, -1)
+        options = "-D data -U panewise -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
+        subprocess.run(
+            [programs / "initdb", *options.split()], cwd=self.folder, user=self.user, check=True, capture_output=True
+        )
+        return [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
+
+    @property
+    def url(self):
+        return f"postgresql://panewise:{ESCAPED_PASSWORD}@{self.address}/postgres"
+
+    def query(self, statement):
+        import psycopg
+
+        with psycopg.connect(self.url) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def answers(self):
+        import psycopg
+
+        with suppress(psycopg.OperationalError):
+            return self.query("SELECT 1")
+
+
+def _kafka_jars():
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "panewise-tests"
+    folder.mkdir(parents=True, exist_ok=True)
+    jars = folder / f"kafka-{KAFKA_VERSION}"
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not jars.exists():
+            (folder / "pom.xml").write_text(_POM)
+            maven = shutil.which("mvn") or missing("Maven, to fetch Apache Kafka")
+            fetch = [maven, "-q", "-B", "dependency:copy-dependencies", f"-DoutputDirectory={jars}.partial"]
+            if (done := subprocess.run(fetch, cwd=folder, capture_output=True, text=True)).returncode:
+                missing(f"Apache Kafka, which Maven could not fetch:\n{done.stdout[-1000:]}")
+            Path(f"{jars}.partial").rename(jars)
+    return jars
+
+
+class Kafka(Server):
+    """One broker in KRaft mode. `sasl_address` wants the user `panewise` and `PASSWORD`, by SASL/PLAIN."""
+
+    def __init__(self, java_options=("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")):
+        self.java_options = java_options
+
+    def prepare(self):
+        java = [shutil.which("java") or missing("Java 17 or later"), *self.java_options, "-cp", f"{_kafka_jars()}/*"]
+        java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
+        controller, self.sasl_address = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
+        listeners = f"PLAINTEXT://{self.address},SASL_PLAINTEXT://{self.sasl_address}"
+        login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_panewise="{PASSWORD}";'
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "advertised.listeners": listeners,
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "sasl.enabled.mechanisms": "PLAIN",
+            "listener.name.sasl_plaintext.plain.sasl.jaas.config": login,
+            "log.dirs": self.folder / "data",
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            "log.cleaner.dedupe.buffer.size": 2 << 20,
+            "broker.heartbeat.interval.ms": 500,
+            "broker.session.timeout.ms": 3000,  # how long a restarted broker waits for its old self to be written off
+        }
+        properties = self.folder / "server.properties"
+        properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        storage = ["kafka.tools.StorageTool", "format", "-t", "cGFuZXdpc2UtdGVzdHMtMQ", "-c", properties]
+        subprocess.run([*java, *storage], check=True, capture_output=True)
+        return [*java, "kafka.Kafka", properties]
+
+    def url(self, topic):
+        return f"kafka://{self.address}/{topic}"
+
+    @property
+    def settings(self):
+        return {"bootstrap.servers": self.address, "log_level": 0}
+
+    def answers(self):
+        from confluent_kafka import KafkaException
+        from confluent_kafka.admin import AdminClient
+
+        with suppress(KafkaException):
+            return AdminClient(self.settings).list_topics(timeout=2).brokers
+
+    def topic(self, partitions=1, name=None):
+        """Create a topic and return its name."""
+        from confluent_kafka.admin import AdminClient, NewTopic
+
+        name, admin = name or fresh_name(), AdminClient(self.settings)
+        admin.create_topics([NewTopic(name, partitions)])[name].result(60)
+        wait_for(lambda: len(admin.list_topics(name, 10).topics[name].partitions) == partitions, "the topic")
+        return name
+
+    def add_partitions(self, topic, total):
+        from confluent_kafka.admin import AdminClient, NewPartitions
+
+        admin = AdminClient(self.settings)
+        admin.create_partitions([NewPartitions(topic, total)])[topic].result(60)
+        wait_for(lambda: len(admin.list_topics(topic, 10).topics[topic].partitions) == total, "the partitions")
+
+    def send(self, topic, values, partition=0):
+        """Append values (text or bytes) to one partition, in order."""
+        from confluent_kafka import Producer
+
+        failures = []
+        producer = Producer(
+            self.settings
+            | {"enable.idempotence": True, "queue.buffering.max.messages": 0, "delivery.report.only.error": True}
+            | {"on_delivery": lambda error, _: failures.append(error)}
+        )
+        for value in values:
+            producer.produce(topic, value, partition=partition)
+        assert producer.flush(60) == 0 and not failures, failures
+
+    def messages(self, topic):
+        """Every committed message, as a `read_committed` reader sees them."""
+        from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+
+        settings = {"group.id": fresh_name(), "isolation.level": "read_committed", "enable.partition.eof": True}
+        consumer = Consumer(self.settings | settings | {"enable.auto.commit": False, "fetch.wait.max.ms": 10})
+        unread, found = set(consumer.list_topics(topic, 30).topics[topic].partitions), []
+        consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unread])
+
+        def read():
+            while batch := consumer.consume(10_000, 0.01):
+                for message in batch:
+                    if not message.error():
+                        found.append(message)
+                    elif message.error().code() == KafkaError._PARTITION_EOF:
+                        unread.discard(message.partition())
+            return not unread
+
+        try:
+            wait_for(read, f"the end of {topic}")
+        finally:
+            consumer.close()
+        return found
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    with Kafka() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with Redis() as server:
+        yield server
