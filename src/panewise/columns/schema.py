@@ -63,3 +63,24 @@ class Needs:
 
 
 EVERYTHING = Needs(rest=True)
+
+
+def derived(text: str) -> str:
+    """The name of a column that is computed only to feed an aggregate, and is in no result."""
+    return f"⟨{text}⟩"
+
+
+def is_derived(name: str) -> bool:
+    return name.startswith("⟨") and name.endswith("⟩")
+
+
+def conform(rows: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.RecordBatch:
+    """Rows under a schema that has since widened: columns are cast, and new ones are null."""
+
+    def column(wanted: pa.Field) -> pa.Array:
+        if not len(rows) or wanted.name not in rows.schema.names:
+            return pa.nulls(len(rows), wanted.type)
+        values = rows[wanted.name].combine_chunks() if isinstance(rows, pa.Table) else rows[wanted.name]
+        return values if values.type == wanted.type else values.cast(wanted.type, safe=False)
+
+    return pa.RecordBatch.from_arrays([column(wanted) for wanted in schema], schema=schema)

@@ -59,7 +59,9 @@ class Measure:
     column: Operand | None = None
     by: Operand | None = None
     where: Operand | None = None
-    fraction: float = 0.5  # percentile interpolates; approx_percentile takes the value of rank floor(fraction * (n - 1))
+    fraction: float = (
+        0.5  # percentile interpolates; approx_percentile takes the value of rank floor(fraction * (n - 1))
+    )
     error: float = 0.01  # approx_percentile's greatest relative error
     flink_types: bool = False  # whether the average of a declared integer truncates
 
@@ -87,7 +89,9 @@ class Measure:
             return pa.list_(kind) if self.function == "collect" else kind
         whole = pa.types.is_integer(kind) or kind in (pa.null(), pa.bool_())
         if not (whole or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
-            raise UsageError(f"{self.function} needs numbers, but {source.name!r} is {kind}. CAST it, or use min or max.")
+            raise UsageError(
+                f"{self.function} needs numbers, but {source.name!r} is {kind}. CAST it, or use min or max."
+            )
         if self.function in ("sum", "avg") and pa.types.is_decimal(kind):
             return pa.decimal128(38, kind.scale if self.function == "sum" else max(6, kind.scale))
         truncates = self.function == "avg" and self.flink_types and is_declared(source)

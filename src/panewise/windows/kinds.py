@@ -109,7 +109,9 @@ class Cumulating(Aligned):
     ) -> None:
         super().__init__(size, every, offset, tz)
         if self.overlap % 1:
-            raise UsageError(f"Steps of {self.every} do not add up to {self.size}. Choose a step that divides the size.")
+            raise UsageError(
+                f"Steps of {self.every} do not add up to {self.size}. Choose a step that divides the size."
+            )
 
 
 class Session(Kind):

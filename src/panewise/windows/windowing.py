@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.windows.aggregates import Measure, Row
+from panewise.windows.durations import spell
 from panewise.windows.evictors import Evictor
 from panewise.windows.kinds import Aligned, Kind, Session
 from panewise.windows.state import Ttl
@@ -54,3 +55,15 @@ class Windowing:
     def replaces_type(self, zone: str | None) -> pa.DataType:
         """The type of REPLACES: the bounds of a session's results that this one supersedes, in order of start."""
         return pa.list_(pa.struct([(START, self.bound_type(zone)), (END, self.bound_type(zone))]))
+
+    def __str__(self) -> str:
+        parts = [f"{self.kind}" + (f" per {', '.join(self.keys)}" if self.keys else "")]
+        parts += [f"{name} {value}" for name in ("trigger", "evictor", "ttl") if (value := getattr(self, name))]
+        parts += [f"allowed lateness {spell(self.lateness_ms)}"] * bool(self.lateness_ms) + [
+            "empty ones too"
+        ] * self.empty
+        steps = [f"{name} = {measure}" for name, measure in self.measures]
+        for name in ("reduce", "process"):
+            if function := getattr(self, name):
+                steps.append(f"{name} with {getattr(function, '__name__', type(function).__name__)}")
+        return f"in {', '.join(parts)}: {', '.join(steps) or 'one row each'}"

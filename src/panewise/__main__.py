@@ -1,0 +1,3 @@
+from panewise.cli.main import main
+
+main()

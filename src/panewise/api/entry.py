@@ -1,0 +1,108 @@
+"""The two ways to begin a stream: `read` and `sql`."""
+
+from dataclasses import replace
+from typing import Any
+
+from panewise.api.job import Pushed
+from panewise.api.launch import OVERRIDES
+from panewise.api.stream import Stream, as_column
+from panewise.connectors.sources import source_for
+from panewise.errors import UsageError
+from panewise.plan.node import Node, Scan
+from panewise.plan.stamp import ProcessingTime, Stamp
+from panewise.runtime.endpoints import Reading
+from panewise.runtime.settings import Settings
+from panewise.windows.aggregates import Operand
+from panewise.windows.durations import Duration, millis
+from panewise.windows.zones import zone_info
+
+
+def read(
+    source: Any = None,
+    *,
+    time: Operand | ProcessingTime | None = None,
+    watermark: Duration | None = None,
+    tz: str = "UTC",
+    time_unit: str | None = None,
+    time_format: str | None = None,
+    idle: Duration | None = None,
+    **options: Any,
+) -> Stream:
+    """Read a path, glob, URL, frame or iterable of dicts. With no source, rows are pushed in after `start()`.
+
+    `time` is a column, an expression or `PROCESSING_TIME`. `watermark` is how long to wait for stragglers; without
+    one, a finite input is exact in any order. `idle` closes windows when the whole input has been silent that long.
+    """
+    overrides = OVERRIDES.get()
+    given = {"watermark": watermark, "tz": tz, "time_unit": time_unit, "time_format": time_format, "idle": idle}
+    inputs = _Inputs(**{**given, **overrides.reading})
+    if isinstance(source, str) and source in overrides.tables:
+        source, options = overrides.tables[source], {}
+    scan = inputs.scan(source, streaming=isinstance(time, ProcessingTime), **options)
+    if time is None and watermark is not None:
+        raise UsageError(f"watermark={watermark!r} needs a time to follow. Name its column with time=.")
+    node, column = (scan, time) if time is None or isinstance(time, ProcessingTime) else as_column(scan, time)
+    # DataStream's watermark trails the greatest time by one millisecond more than the delay.
+    delay_ms = None if inputs.watermark_ms is None or not isinstance(column, str) else inputs.watermark_ms + 1
+    live = scan.source.live and (source is not None or delay_ms is not None)  # `advance` can stand in for a watermark
+    return Stream(Stamp((node,), column, delay_ms, live, scan.reading, inputs.idle_ms))
+
+
+def sql(text: str, /, *, watermark: Duration | None = None, tz: str = "UTC", **tables: Any) -> Stream:
+    """The results of a Flink SQL query or script. Each table is a stream, or anything that `read` takes.
+
+    `watermark` is for the tables that declare none.
+    """
+    streams = statements(text, tables, watermark=watermark, tz=tz)
+    if len(streams) != 1:
+        raise UsageError(
+            f"sql() needs exactly one query or INSERT, and this text has {len(streams)}. Give each its own call."
+        )
+    return streams[0]
+
+
+def statements(text: str, tables: dict[str, Any], **reading: Any) -> list[Stream]:
+    """A stream for each query and INSERT of a script."""
+    from panewise.sql.script import compile_script
+
+    overrides = OVERRIDES.get()
+    inputs = _Inputs(**{**reading, **overrides.reading})
+    tables = {**tables, **overrides.tables}
+    streams = [table for table in tables.values() if isinstance(table, Stream)]
+    streaming = "proctime" in text.casefold()
+    nodes = {
+        name: _unstamped(table.plan) if isinstance(table, Stream) else inputs.scan(table, streaming=streaming)
+        for name, table in tables.items()
+    }
+    compiled = compile_script(
+        text,
+        nodes,
+        watermark_ms=inputs.watermark_ms,
+        zone=inputs.reading.zone,
+        reading=inputs.reading,
+        idle_ms=inputs.idle_ms,
+    )
+    settings = streams[0].settings if streams else Settings()
+    return [Stream(statement.root, settings, statement.sink) for statement in compiled]
+
+
+def _unstamped(node: Node) -> Node:
+    """A stream that was read with no time leaves the choice of one to the query."""
+    return node.inputs[0] if isinstance(node, Stamp) and node.time is None else node
+
+
+class _Inputs:
+    """The arguments that say how every input of a job is read, checked."""
+
+    def __init__(self, watermark: Any = None, tz: Any = "UTC", idle: Any = None, **spelling: Any) -> None:
+        self.watermark_ms = None if watermark is None else millis(watermark, "watermark")
+        self.idle_ms = None if idle is None else millis(idle, "idle", allow_zero=False)
+        self.reading = replace(Reading(zone=zone_info(tz).key), **spelling)
+        if self.reading.time_unit not in (None, "s", "ms", "us", "ns"):
+            raise UsageError(f"time_unit={self.reading.time_unit!r} is not known. Use 's', 'ms', 'us' or 'ns'.")
+
+    def scan(self, source: Any, *, streaming: bool, **options: Any) -> Scan:
+        watermarked = streaming or self.watermark_ms is not None
+        return Scan(
+            (), Pushed() if source is None else source_for(source, watermarked=watermarked, **options), self.reading
+        )

@@ -1,0 +1,158 @@
+"""A job that the caller drives: rows are pushed in, and results come straight back."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+import pyarrow as pa
+
+from panewise.connectors.sources import piece_of
+from panewise.errors import UsageError
+from panewise.plan.node import Node
+from panewise.runtime.dataflow import Dataflow, Inlet, SavedJob
+from panewise.runtime.driver import wall_clock_ms
+from panewise.runtime.endpoints import Control, Piece, Source
+from panewise.runtime.settings import Settings
+from panewise.runtime.status import Summary
+from panewise.windows.aggregates import Row
+from panewise.windows.durations import Duration, millis
+from panewise.windows.grid import FOREVER, NEVER
+
+Instant = datetime | str | int  # ISO 8601 text, or epoch milliseconds
+
+
+def epoch_ms(instant: Instant) -> int:
+    if isinstance(instant, int):
+        return instant
+    try:
+        moment = datetime.fromisoformat(instant) if isinstance(instant, str) else instant
+        since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
+    except (ValueError, AttributeError):
+        raise UsageError(f"{instant!r} is not a time. Give a datetime, ISO 8601 text or epoch milliseconds.") from None
+    return since // timedelta(milliseconds=1)
+
+
+class ManualClock:
+    """A wall clock that moves only when `Job.advance` tells it to."""
+
+    def __init__(self, start: Instant = 0) -> None:
+        self.now_ms = epoch_ms(start)
+
+
+class Pushed(Source):
+    """The input of a stream that was given none."""
+
+    live = open_ended = True
+    replayable = False
+
+    def read(self, *_: Any) -> Iterator[Piece]:
+        raise UsageError("This stream has no source. Give one to read(), or call start() and push rows.")
+
+    def __str__(self) -> str:
+        return "pushed rows"
+
+
+class Job:
+    """Each call returns, as dicts, the results that it caused. Several threads may share a job."""
+
+    def __init__(self, root: Node, settings: Settings, clock: ManualClock | None, restore: SavedJob | None) -> None:
+        if settings.checkpoint or settings.ui is not None or settings.engine != "local":
+            raise UsageError(
+                "start() runs inside your calls, with no checkpoint, ui or engine. Save its state with snapshot()."
+            )
+        self.clock = clock
+        self._flow = Dataflow(root, settings)
+        self._lock = threading.Lock()
+        self._now = NEVER
+        self._unread: list[Row] = []
+        pushed = [inlet for inlet in self._flow.inlets if isinstance(inlet.scan.source, Pushed)]
+        self._inlet = (pushed or self._flow.inlets)[0]
+        if restore:
+            self._flow.restore(restore)
+            return
+        for inlet in self._flow.inlets:
+            if inlet not in pushed[:1]:
+                self._read_first(inlet)
+
+    def _read_first(self, inlet: Inlet) -> None:
+        source = inlet.scan.source
+        if source.live:
+            raise UsageError(
+                f"start() pushes rows into one input, but {source} is live too. Iterate over the stream instead."
+            )
+        for piece in source.read(self._flow.needs[inlet.scan], None, Control(notice=self._flow.notices)):
+            self._unread = self._rows(self._feed(inlet, piece))
+        if inlet is not self._inlet:
+            self._unread = self._rows(self._flow.advance(inlet, self._time(), FOREVER))
+
+    def push(self, rows: Any = None, /, **fields: Any) -> list[Row]:
+        """Give the job a dict, a list of dicts, a frame, or one row as keyword arguments."""
+        with self._lock:
+            if self._inlet.ended:
+                raise UsageError("This job is closed. Call start() for a new one.")
+            return self._rows(self._feed(self._inlet, piece_of(fields if rows is None else rows)))
+
+    def advance(
+        self, *, watermark: Instant | None = None, to: Instant | None = None, by: Duration | None = None
+    ) -> list[Row]:
+        """Move the watermark, or a `ManualClock` `to` a time or `by` a duration. With no argument, read the clock."""
+        with self._lock:
+            if to is not None or by is not None:
+                if self.clock is None:
+                    raise UsageError(
+                        "The wall clock cannot be moved. Use start(ManualClock()), or advance(watermark=...)."
+                    )
+                target_ms = (self.clock.now_ms if to is None else epoch_ms(to)) + millis(by or "0s", "by")
+                if target_ms < self.clock.now_ms:
+                    raise UsageError(
+                        f"to={to!r} is before the clock's time, {self.clock.now_ms} ms. A clock only moves on."
+                    )
+                self.clock.now_ms = target_ms
+            return self._rows(
+                self._flow.advance(self._inlet, self._time(), NEVER if watermark is None else epoch_ms(watermark))
+            )
+
+    def close(self) -> list[Row]:
+        """End the input, which closes every window."""
+        with self._lock:
+            try:
+                return [] if self._inlet.ended else self._rows(self._flow.advance(self._inlet, self._time(), FOREVER))
+            finally:
+                self._flow.rejects.close()
+
+    def snapshot(self) -> SavedJob:
+        """The job's state, for `start(restore=...)` on the same stream."""
+        with self._lock:
+            return self._flow.save(whole=True)
+
+    @property
+    def summary(self) -> Summary:
+        """The books so far."""
+        with self._lock:
+            return self._flow.summary()
+
+    @property
+    def state_bytes(self) -> int:
+        """Roughly the memory that open windows take."""
+        return self._flow.state_bytes
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._flow.rejects.close()
+
+    def _time(self) -> int:
+        self._now = max(self._now, self.clock.now_ms if self.clock else wall_clock_ms())
+        return self._now
+
+    def _feed(self, inlet: Inlet, piece: Piece) -> Iterator[pa.RecordBatch]:
+        if self.clock:
+            piece = replace(piece, progress=replace(piece.progress, trusted=True))
+        return self._flow.feed(inlet, inlet.intake.prepare(piece), self._time())
+
+    def _rows(self, batches: Iterable[pa.RecordBatch]) -> list[Row]:
+        rows, self._unread = self._unread, []
+        return rows + [row for batch in batches if len(batch) for row in batch.to_pylist()]

@@ -1,0 +1,142 @@
+"""The window step, and the choice of the fastest operator that is correct for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from panewise.columns.schema import EVERYTHING, Needs, Use
+from panewise.errors import UsageError
+from panewise.operators.contract import Layout, Ledger, Operator
+from panewise.plan.node import Node, walk
+from panewise.plan.stamp import ProcessingTime, Stamp
+from panewise.runtime.endpoints import Shape
+from panewise.windows.kinds import Aligned, Count, Global, Session, Trailing
+from panewise.windows.windowing import END, FIRING, REPLACES, START, Windowing
+
+
+class Choice(NamedTuple):
+    operator: Literal["panes", "sessions", "frames", "general"]
+    why: str
+    faster: str | None = None  # what would let a compiled operator run
+
+
+def choose(windowing: Windowing) -> Choice:
+    kind = windowing.kind
+    functions = [measure.function for _, measure in windowing.measures if not isinstance(measure.function, str)]
+    ordered = ", ".join(type(function).__name__ for function in functions if not function.commutative)
+    shares = (isinstance(kind, Aligned) and kind.overlap > 1) or (isinstance(kind, Count) and kind.n != kind.every)
+    if windowing.trigger or windowing.evictor:
+        what = "trigger" if windowing.trigger else "evictor"
+        return Choice("general", f"the {what} gives each window its own contents and timing", f"drop the {what}")
+    if windowing.process or windowing.reduce:
+        what = "process" if windowing.process else "reduce"
+        return Choice("general", f"{what} runs Python on each window", f"use aggregate() in place of {what}()")
+    if isinstance(kind, Global) or windowing.ttl:
+        return Choice("general", "its state lasts until a trigger or a time to live ends it")
+    if ordered and (shares or isinstance(kind, Trailing)):
+        faster = f"set commutative = True on {ordered}, if order does not matter to it"
+        return Choice("general", f"{ordered} may depend on the order of rows, so windows cannot share work", faster)
+    if isinstance(kind, Aligned):
+        return Choice("panes", "each row is folded in once, and a result costs a constant number of merges")
+    if isinstance(kind, Session):
+        return Choice("sessions", "each row is folded into one session")
+    return Choice("frames", "each row enters and leaves its key's queue once")
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Node):
+    windowing: Windowing
+
+    def __post_init__(self) -> None:
+        windowing, choice = self.windowing, choose(self.windowing)
+        if windowing.kind.needs_time and not any(stamp.time for stamp in self._stamps):
+            raise UsageError(
+                f"The rows have no time, which is needed for {windowing.kind}. "
+                "Name its column with read(..., time='ts'), or pass time=PROCESSING_TIME."
+            )
+        if windowing.empty and choice.operator != "panes":
+            reason = choice.why if choice.operator == "general" else "these windows exist only where there are rows"
+            raise UsageError(f"empty=True cannot be used here: {reason}.")
+        if isinstance(windowing.kind, Trailing) and (choice.operator != "frames" or windowing.lateness_ms):
+            reason = choice.faster or "use a longer watermark in place of allowed_lateness or ttl"
+            raise UsageError(f"A trailing window gives each row's aggregates once, from shared work: {reason}.")
+        names = [
+            *([START, END] if windowing.bounded else []),
+            *windowing.keys,
+            *(name for name, _ in windowing.measures),
+        ]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise UsageError(f"The results would have two columns named {repeated[0]!r}. Rename one.")
+
+    @property
+    def _stamps(self) -> list[Stamp]:
+        return [node for node in walk(self) if isinstance(node, Stamp)]
+
+    def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
+        # Imported here so that a job loads only the kernels that it runs.
+        match choose(self.windowing).operator:
+            case "panes":
+                from panewise.operators.panes import PaneWindows
+
+                return PaneWindows(self.windowing, layouts[0], ledger)
+            case "sessions":
+                from panewise.operators.sessions import SessionWindows
+
+                return SessionWindows(self.windowing, layouts[0], ledger)
+            case "frames":
+                from panewise.operators.frames import CountWindows, TrailingWindows
+
+                if isinstance(self.windowing.kind, Count):
+                    return CountWindows(self.windowing, layouts[0], ledger)
+                in_order = all(isinstance(stamp.time, ProcessingTime) for stamp in self._stamps)
+                return TrailingWindows(self.windowing, layouts[0], ledger, at_once=in_order and not self.windowing.sql)
+            case "general":
+                from panewise.operators.general import GeneralWindows
+
+                return GeneralWindows(self.windowing, layouts[0], ledger)
+
+    def needs(self, after: Needs, side: int) -> Needs:
+        windowing = self.windowing
+        measures = [measure for _, measure in windowing.measures]
+        sees_rows = any(measure.column is None and not isinstance(measure.function, str) for measure in measures)
+        sees_rows |= bool(
+            windowing.trigger or windowing.evictor or windowing.reduce or not measures and windowing.process
+        )
+        needs = EVERYTHING if sees_rows else Needs()
+        if isinstance(windowing.kind, Trailing):
+            made = {name.casefold() for name, _ in windowing.measures}
+            needs |= Needs({name: use for name, use in after.uses.items() if name not in made}, after.rest)
+        if isinstance(windowing.kind, Session) and windowing.kind.gap_from:
+            needs = needs.using([(str(windowing.kind.gap_from), Use.VALUE)])
+        needs = needs.using((key, after.use_of(key) or Use.VALUE) for key in windowing.keys)
+        return needs.using(use for measure in measures for use in measure.uses())
+
+    @property
+    def shape(self) -> Shape:
+        windowing = self.windowing
+        if isinstance(windowing.kind, Trailing):
+            time = self._stamps[-1].time
+            return Shape(keys=windowing.keys, time=time if isinstance(time, str) else None)
+        sessions = isinstance(windowing.kind, Session)
+        shape = Shape(keys=windowing.keys, sessions=sessions, complete=windowing.bounded and not windowing.process)
+        if windowing.bounded:
+            shape = replace(shape, start=START, end=END)
+        if windowing.revisable:
+            shape = replace(shape, firing=FIRING, replaces=REPLACES if sessions else None)
+        return shape
+
+    @property
+    def open_ended(self) -> bool:
+        passes_rows = isinstance(self.windowing.kind, Trailing) and self.inputs[0].open_ended
+        return passes_rows or bool(self.windowing.process or self.windowing.reduce)
+
+    @property
+    def windows_rows(self) -> bool:
+        return True
+
+    @property
+    def partition_keys(self) -> tuple[str, ...]:
+        return self.windowing.keys
+
+    def __str__(self) -> str:
+        return str(self.windowing)

@@ -1,0 +1,188 @@
+"""Checkpoints: the state of a dataflow, saved together with the results that it has not yet published."""
+
+import base64
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from panewise.errors import CheckpointError, OutputError
+from panewise.operators.contract import Layout, Snapshot
+from panewise.operators.portable import pack, unpack
+from panewise.plan.node import walk
+from panewise.runtime.dataflow import SavedJob
+from panewise.runtime.driver import Driver, wall_clock_ms
+from panewise.runtime.endpoints import Writer
+from panewise.runtime.outlet import Outlet
+from panewise.runtime.stage import StageState
+from panewise.runtime.store import ArrowFile, FileEntry, Store
+
+_MOST_JOURNALS = 256  # checkpoints between whole snapshots, which bounds the manifest and the time to restore
+
+
+@dataclass(frozen=True)
+class _Staged:
+    store: Store
+    entries: list[FileEntry]
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return itertools.chain.from_iterable(map(self.store.batches, self.entries))
+
+
+class Checkpoints(Outlet):
+    """Stages results on disk, and lets the writer publish them only once a checkpoint has recorded them.
+
+    A restart publishes the last checkpoint's results again, which writers take as a no-op if they have them.
+    """
+
+    def __init__(self, folder: Path, every_ms: int, driver: Driver, output: str) -> None:
+        self._store, self._every_s, self._driver = Store(folder), every_ms / 1000, driver
+        self._staging: list[ArrowFile] = []
+        self._saved_steps = self._taken = 0
+        self._due = time.monotonic() + self._every_s
+        self._busy = False
+        super().__init__()
+        job = [*map(str, walk(driver.flow.root)), f"write to {output}"]
+        self._manifest: dict[str, Any] = {"job": job, "id": self.job_id, "epoch": 0, "stages": [], "results": []}
+        try:
+            self._begin(job)
+        except BaseException:
+            self.close()
+            raise
+
+    def _begin(self, job: list[str]) -> None:
+        flow = self._driver.flow
+        if (manifest := self._store.load()) is None:
+            with self._writing():  # the job's id must be durable before any output carries it
+                self._commit({**self._manifest, "rejects": flow.rejects.state()})
+            return
+        for saved, step in itertools.zip_longest(manifest["job"], job, fillvalue="(nothing)"):
+            if saved != step:
+                raise CheckpointError(
+                    f"The checkpoint in {self._store.folder} is of a different job.\n  It had:  {saved}\n"
+                    f"  This has: {step}\nRestore the old query, or use a new checkpoint folder."
+                )
+        self._manifest, self.job_id = manifest, manifest["id"]
+        if manifest["epoch"]:
+            flow.restore(SavedJob(manifest["shared"], [self._read_stage(stage) for stage in manifest["stages"]]))
+        else:
+            flow.rejects.restore(manifest["rejects"], replaying=flow.replayable)
+
+    def attach(self, writer: Writer) -> None:
+        super().attach(writer)
+        if (writer.published() or 0) > self._manifest["epoch"]:
+            raise CheckpointError(
+                f"The output holds results newer than the checkpoint in {self._store.folder}, which must be an old "
+                "copy. Going on would write them twice. Restore the latest copy, or start again with a new output."
+            )
+        self._publish()
+
+    def at_rest(self) -> None:
+        super().at_rest()
+        if not self._busy and time.monotonic() >= self._due:
+            self._take_checkpoint()
+
+    def end(self, *, complete: bool) -> None:
+        self._take_checkpoint()
+        super().end(complete=complete)
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            self._store.close()
+
+    def _take_checkpoint(self) -> None:
+        self._due = time.monotonic() + self._every_s
+        if self._driver.steps != self._saved_steps:
+            self._saved_steps, self._busy = self._driver.steps, True
+            with self._writing():
+                saved = self._driver.flow.save(whole=self._taken % _MOST_JOURNALS == 0)
+            self._taken += 1
+            self._worker.submit(partial(self._write, saved))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OutputError(
+                f"Cannot write a checkpoint in {self._store.folder}: {error}. "
+                "The last one stands: mend the disk, then run the same command again."
+            ) from error
+
+    def _take(self, rows: pa.RecordBatch) -> None:
+        with self._writing():
+            if not self._staging or self._staging[-1].schema != rows.schema:
+                self._staging.append(self._store.create(rows.schema))
+            self._staging[-1].add(rows)
+
+    def _when_idle(self) -> None:
+        """Results wait for a checkpoint, however idle the writer is."""
+
+    def _write(self, saved: SavedJob) -> None:
+        with self._writing():
+            before = itertools.chain(self._manifest["stages"], itertools.repeat({}))
+            stages = [self._write_stage(state, earlier) for state, earlier in zip(saved.stages, before, strict=False)]
+            results, self._staging = [file.seal() for file in self._staging], []
+            epoch = self._manifest["epoch"] + 1
+            self._commit(
+                {**self._manifest, "epoch": epoch, "shared": saved.shared, "stages": stages, "results": results}
+            )
+        self._driver.checkpointed_at = wall_clock_ms()
+        self._publish()
+        self._busy = False
+
+    def _publish(self) -> None:
+        if self._manifest["results"] and self._writer:
+            self._writer.publish(self._manifest["epoch"], _Staged(self._store, self._manifest["results"]))
+            with self._writing():
+                self._commit({**self._manifest, "results": []})
+
+    def _commit(self, manifest: dict[str, Any]) -> None:
+        files = [entry for stage in manifest["stages"] for entry in (*stage["tables"].values(), *stage["journal"])]
+        manifest["files"] = [
+            {name: entry[name] for name in ("file", "size", "checksum")} for entry in files + manifest["results"]
+        ]
+        self._store.commit(manifest)
+        self._manifest = manifest
+
+    def _write_stage(self, state: StageState, earlier: dict[str, Any]) -> dict[str, Any]:
+        stage = dict(earlier)
+        if state.snapshot is not None:
+            tables = {name: self._store.write(table) for name, table in state.snapshot.tables.items()}
+            stage = {"shared": state.snapshot.shared, "tables": tables, "journal": []}
+        for (side, layout), entries in itertools.groupby(state.journal, lambda entry: (entry[0], entry[1].layout)):
+            journal = pack([batch for _, batch in entries])
+            stage["journal"] = [*stage["journal"], {**self._store.write(journal), "side": side, "zone": layout.zone}]
+        layouts = [
+            layout and [base64.b64encode(layout.schema.serialize()).decode(), layout.zone] for layout in state.layouts
+        ]
+        return {
+            **stage,
+            "layouts": layouts,
+            "absent": state.absent,
+            "watermarks": state.watermarks,
+            "counts": state.counts,
+        }
+
+    def _read_stage(self, stage: dict[str, Any]) -> StageState:
+        layouts = [
+            layout and Layout(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(layout[0]))), layout[1])
+            for layout in stage["layouts"]
+        ]
+        snapshot = Snapshot(
+            stage["shared"], {name: self._store.table(entry) for name, entry in stage["tables"].items()}
+        )
+        journal = [
+            (entry["side"], batch)
+            for entry in stage["journal"]
+            for batch in unpack(self._store.table(entry), entry["zone"])
+        ]
+        return StageState(layouts, stage["absent"], stage["watermarks"], stage["counts"], snapshot, journal)

@@ -1,0 +1,165 @@
+"""A plan at run time. It has no thread, file or clock of its own: whoever runs it hands it input and the time."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import pyarrow as pa
+
+from panewise.operators.contract import NO_INTS, Batch, Ledger, Progress
+from panewise.operators.watermarks import Watermarks
+from panewise.plan.node import Node, Scan, needs_of, scans, walk
+from panewise.plan.stamp import ProcessingTime, Stamp
+from panewise.runtime.intake import Intake, Prepared
+from panewise.runtime.notices import Notices
+from panewise.runtime.rejects import Rejects
+from panewise.runtime.settings import Settings
+from panewise.runtime.shards import builder
+from panewise.runtime.stage import NO_COLUMNS, Stage, StageState
+from panewise.runtime.status import Summary
+from panewise.windows.grid import FOREVER, NEVER
+
+
+@dataclass(frozen=True)
+class SavedJob:
+    shared: dict[str, Any]  # JSON
+    stages: list[StageState]
+
+
+class Inlet:
+    """One scan's way in."""
+
+    def __init__(self, scan: Scan, intake: Intake, ledger: Ledger) -> None:
+        self.scan, self.intake, self.ledger = scan, intake, ledger
+        self.position: Any = None
+        self.progress = Progress()
+        self.ended = False
+
+
+class Dataflow:
+    def __init__(self, root: Node, settings: Settings) -> None:
+        self.root = root
+        self.notices = Notices(settings.notice)
+        beside_checkpoints = settings.checkpoint and settings.checkpoint / "rejects.jsonl"
+        self.rejects = Rejects(beside_checkpoints if settings.rejects is None else settings.rejects, self.notices)
+        self.needs = needs_of(root)
+        self.inlets = [Inlet(scan, Intake(scan, self.needs[scan]), self._ledger()) for scan in scans(root)]
+        nodes = [node for node in walk(root) if not isinstance(node, Scan)]
+        build = builder(nodes, settings)
+        self.stages = {node: Stage(node, self._ledger(), build) for node in nodes}
+        self._readers: dict[Node, list[tuple[Stage, int]]] = {node: [] for node in walk(root)}
+        for stage in self.stages.values():
+            for side, source in enumerate(stage.node.inputs):
+                self._readers[source].append((stage, side))
+        # The books follow the rows that were read, as far as the first window or else the output.
+        self._on_books = {node for node in walk(root) if not any(step.windows_rows for step in walk(node))}
+        self._follows_clock = any(isinstance(node, Stamp) and isinstance(node.time, ProcessingTime) for node in nodes)
+        self.replayable = all(inlet.scan.source.replayable for inlet in self.inlets)
+        self._copied = self.results = 0
+        self._started = time.monotonic()
+
+    def _ledger(self) -> Ledger:
+        return Ledger(self.rejects.add, self.notices)
+
+    def feed(self, inlet: Inlet, prepared: Prepared, now: int) -> Iterator[pa.RecordBatch]:
+        batch = inlet.intake.admit(prepared, inlet.ledger, now)
+        inlet.progress = batch.progress
+        return self._flow(inlet.scan, batch)
+
+    def advance(self, inlet: Inlet, now: int, watermark: int = NEVER) -> Iterator[pa.RecordBatch]:
+        """Pass time without rows. The watermark FOREVER ends the input."""
+        inlet.ended |= watermark >= FOREVER
+        return self._flow(inlet.scan, Batch(NO_COLUMNS, NO_INTS, NO_INTS, watermark, now, progress=inlet.progress))
+
+    def _flow(self, node: Node, batch: Batch) -> Iterator[pa.RecordBatch]:
+        readers = self._readers[node]
+        if len(readers) > 1 and node in self._on_books:
+            self._copied += len(batch) * (len(readers) - 1)
+        for stage, side in readers:
+            for result in stage.process(batch, side):
+                yield from self._flow(stage.node, result)
+        if node is self.root and batch.rows.num_columns:
+            self.results += len(batch)
+            yield batch.rows
+
+    def watermark_of(self, inlet: Inlet) -> int:
+        stamps = [stage for node, stage in self.stages.items() if isinstance(node, Stamp) and inlet.scan in scans(node)]
+        return min((stage.watermark for stage in stamps), default=NEVER)
+
+    def next_due(self) -> int | None:
+        dues = (stage.operator.next_due() for stage in self.stages.values() if stage.operator)
+        return min((due for due in dues if due is not None), default=None)
+
+    def next_wakeup(self) -> int | None:
+        """The wall-clock time at which `advance` should be called even if no row comes."""
+        wakeups = [stage.operator.next_wakeup() for stage in self.stages.values() if stage.operator]
+        if self._follows_clock and (due := self.next_due()) is not None:
+            wakeups.append(due + 1)
+        return min((wakeup for wakeup in wakeups if wakeup is not None), default=None)
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(stage.operator.state_bytes for stage in self.stages.values() if stage.operator)
+
+    def waiting_for(self) -> str | None:
+        """What the next result waits for."""
+        unfinished = [inlet for inlet in self.inlets if not inlet.ended]
+        if not unfinished or (due := self.next_due()) is None or due >= FOREVER - 1:
+            return None
+        inlet = min(unfinished, key=self.watermark_of)
+        operators = [stage.operator for node, stage in self.stages.items() if inlet.scan in scans(node)]
+        partitions = [operator.waiting_for() for operator in operators if isinstance(operator, Watermarks)]
+        name = ", ".join(filter(None, [str(inlet.scan.source), *partitions]))
+        watermark = self.watermark_of(inlet)
+        stands = "has no watermark yet" if watermark <= NEVER else f"has its watermark at {_iso(watermark)}"
+        return f"waiting for {name}, which {stands}; the next window ends at {_iso(due + 1)}"
+
+    def summary(self) -> Summary:
+        stages = [stage for node, stage in self.stages.items() if not self._on_books.isdisjoint(node.inputs)]
+        ledgers = [inlet.ledger for inlet in self.inlets] + [stage.ledger for stage in stages]
+        still_open = sum(stage.operator.open_rows() for stage in stages if stage.operator)
+        passed = self.results if self.root in self._on_books else 0
+        return Summary(
+            read=sum(inlet.intake.read for inlet in self.inlets),
+            added=self._copied + sum(ledger.added for ledger in ledgers),
+            counted=passed + sum(ledger.accepted for ledger in ledgers) - still_open,
+            filtered=sum(ledger.filtered for ledger in ledgers),
+            rejected=sum(ledger.rejected for ledger in ledgers),
+            no_window=sum(ledger.no_window for ledger in ledgers),
+            open=still_open,
+            results=self.results,
+            seconds=time.monotonic() - self._started,
+            reasons=dict(self.rejects.counts),
+            rejects_file=self.rejects.path if self.rejects.counts else None,
+        )
+
+    def save(self, *, whole: bool) -> SavedJob:
+        inlets = [
+            {
+                "position": inlet.position,
+                "intake": inlet.intake.state(),
+                "rejected": inlet.ledger.rejected,
+                "ended": inlet.ended,
+            }
+            for inlet in self.inlets
+        ]
+        shared = {"inlets": inlets, "rejects": self.rejects.state(), "copied": self._copied, "results": self.results}
+        return SavedJob(shared, [stage.save(whole=whole) for stage in self.stages.values()])
+
+    def restore(self, saved: SavedJob) -> None:
+        for inlet, state in zip(self.inlets, saved.shared["inlets"], strict=True):
+            inlet.position, inlet.ledger.rejected, inlet.ended = state["position"], state["rejected"], state["ended"]
+            inlet.intake.restore(state["intake"])
+        for stage, stage_state in zip(self.stages.values(), saved.stages, strict=True):
+            stage.restore(stage_state)
+        self._copied, self.results = saved.shared["copied"], saved.shared["results"]
+        self.rejects.restore(saved.shared["rejects"], replaying=self.replayable)
+
+
+def _iso(time_ms: int) -> str:
+    try:
+        return (datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=time_ms)).isoformat(timespec="milliseconds")
+    except OverflowError:
+        return f"{time_ms} ms"

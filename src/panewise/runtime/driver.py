@@ -1,0 +1,120 @@
+"""The loop that moves input through a dataflow as it arrives, by the wall clock."""
+
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from panewise.errors import CheckpointError
+from panewise.runtime.dataflow import Dataflow, Inlet
+from panewise.runtime.endpoints import Control
+from panewise.runtime.feeds import Arrival, Feeds
+from panewise.runtime.status import Status, Watcher
+from panewise.windows.grid import FOREVER, NEVER
+
+_POLL_MS = 100  # the longest wait before a stop is noticed
+_STATUS_S = 0.25
+_PATIENCE_S = 5.0  # how long rows may arrive with nothing firing before the job says why
+
+
+def wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Driver:
+    def __init__(self, flow: Dataflow, threads: int, control: Control, watchers: Sequence[Watcher]) -> None:
+        self.flow, self._threads, self._control, self._watchers = flow, threads, control, watchers
+        self.live = any(inlet.scan.source.live for inlet in flow.inlets)
+        self.checkpointed_at: int | None = None
+        self.steps = 0  # how many times the state may have changed
+        self._now = 0
+        self._fractions: dict[Inlet, float] = {}
+        self._lags: dict[Inlet, int] = {}
+        self._unanswered_since: float | None = None
+        self._next_status = 0.0
+
+    def results(self, at_rest: Callable[[], None]) -> Generator[pa.RecordBatch, None, None]:
+        """Run until the input ends or a stop is asked for. `at_rest` is called whenever the state could be saved."""
+        feeds = Feeds(self.flow, self._threads, self._control)
+        unfinished = list(self.flow.inlets)
+        try:
+            while unfinished and not self._control.stop.is_set():
+                if len(unfinished) > 1:  # reading the input that is furthest behind keeps a join's state small
+                    unfinished.sort(key=self.flow.watermark_of)
+                wakeup = self.flow.next_wakeup()
+                wait_ms = _POLL_MS if wakeup is None else min(max(wakeup - wall_clock_ms(), 1), _POLL_MS)
+                arrival = feeds.take(unfinished, wait_ms / 1000)
+                for rows in self._step(arrival, unfinished):
+                    if len(rows):
+                        self._unanswered_since = None
+                        self.steps += 1
+                        for watcher in self._watchers:
+                            watcher.results(rows)
+                    yield rows
+                self._report()
+                at_rest()
+        finally:
+            feeds.close()
+
+    def _step(self, arrival: Arrival | None, unfinished: list[Inlet]) -> Iterator[pa.RecordBatch]:
+        prepared = arrival and arrival.prepared.result()
+        self._now = max(self._now, wall_clock_ms())
+        if arrival:
+            inlet, piece, _ = arrival
+            if piece is None:
+                unfinished.remove(inlet)
+            if inlet.ended:
+                if piece and piece.parse:
+                    raise CheckpointError(
+                        f"{inlet.scan.source} has more rows than when this job finished and closed its windows. "
+                        "Use a new checkpoint folder."
+                    )
+            elif piece is None or prepared is None:
+                yield from self.flow.advance(inlet, self._now, FOREVER)
+                self.steps += 1
+            else:
+                if piece.parse and self._unanswered_since is None:
+                    self._unanswered_since = time.monotonic()
+                yield from self.flow.feed(inlet, prepared, self._now)
+                self.steps += bool(piece.parse) or piece.position != inlet.position
+                inlet.position = piece.position
+                if piece.fraction is not None:
+                    self._fractions[inlet] = piece.fraction
+                if piece.lag is not None:
+                    self._lags[inlet] = piece.lag
+        for quiet in unfinished:
+            if not quiet.ended and (arrival is None or (quiet is not arrival.inlet and quiet.scan.source.live)):
+                yield from self.flow.advance(quiet, self._now)
+
+    def _report(self) -> None:
+        started = time.monotonic()
+        if started < self._next_status:
+            return
+        if waiting := self._waiting():
+            self.flow.notices(f"no result yet: {waiting}", "waiting")
+        if self._watchers:
+            self.show(self.status())
+        # Counting open rows takes longer as state grows; it never gets more than a hundredth of the time.
+        self._next_status = started + max(_STATUS_S, 100 * (time.monotonic() - started))
+
+    def _waiting(self) -> str | None:
+        since = self._unanswered_since
+        return self.flow.waiting_for() if self.live and since and time.monotonic() - since > _PATIENCE_S else None
+
+    def status(self) -> Status:
+        watermark = min(map(self.flow.watermark_of, self.flow.inlets))
+        return Status(
+            self.flow.summary(),
+            watermark if NEVER < watermark < FOREVER else None,
+            self.flow.state_bytes,
+            self._waiting(),
+            tuple(self.flow.rejects.samples),
+            min(self._fractions.values(), default=None),
+            sum(self._lags.values()) if self._lags else None,
+            self.checkpointed_at,
+        )
+
+    def show(self, status: Status, *, finished: bool = False) -> None:
+        for watcher in self._watchers:
+            watcher.status(replace(status, finished=finished))

@@ -1,0 +1,94 @@
+"""Running a plan in this process, from opening its checkpoint to closing its output."""
+
+import signal
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from types import FrameType
+
+import pyarrow as pa
+
+from panewise.plan.node import Node
+from panewise.runtime.checkpoints import Checkpoints
+from panewise.runtime.dataflow import Dataflow
+from panewise.runtime.driver import Driver
+from panewise.runtime.endpoints import Control, Delivery, Sink
+from panewise.runtime.outlet import Outlet
+from panewise.runtime.settings import Settings
+from panewise.runtime.status import Summary, Watcher
+
+
+class Execution:
+    def __init__(self, root: Node, settings: Settings, watchers: Sequence[Watcher] = ()) -> None:
+        self._settings, self._watchers = settings, watchers
+        self._flow = Dataflow(root, settings)
+        self.control = Control(notice=self._flow.notices)
+        self._driver = Driver(self._flow, settings.threads, self.control, watchers)
+        self._stopped_by: signal.Signals | None = None
+        self.summary = Summary()
+
+    def results(self) -> Generator[pa.RecordBatch, None, None]:
+        """Give the results to the caller. A checkpoint covers those that the caller has come back from."""
+        return self._run(None)
+
+    def write(self, sink: Sink) -> Summary:
+        with self._stopping_on_signals():
+            for _ in self._run(sink):
+                if self.control.stop.is_set() and not self._settings.checkpoint and not self._driver.live:
+                    break  # closing every window of a large input takes long, and nothing will be kept of it
+        return self.summary
+
+    def _run(self, sink: Sink | None) -> Generator[pa.RecordBatch, None, None]:
+        flow, driver, folder = self._flow, self._driver, self._settings.checkpoint
+        with ExitStack() as cleanup:
+            for watcher in self._watchers:
+                cleanup.callback(watcher.close)
+            cleanup.callback(flow.rejects.close)
+            every_ms, output = self._settings.checkpoint_every_ms, str(sink or "the caller")
+            outlet = Checkpoints(folder, every_ms, driver, output) if folder else Outlet()
+            cleanup.callback(outlet.close)
+            cleanup.callback(self._sum_up)
+            if sink:
+                delivery = Delivery(
+                    flow.root.shape, outlet.job_id, driver.live, self.control, folder and folder / "output"
+                )
+                outlet.attach(sink.open(delivery))
+            results = driver.results(outlet.at_rest)
+            cleanup.callback(results.close)
+            schema = None
+            for rows in results:
+                if len(rows) or rows.schema != schema:
+                    schema = rows.schema
+                    if sink:
+                        outlet.send(rows)
+                    yield rows
+            # What a live job wrote before it was stopped is all there will be, unless it can go on from a checkpoint.
+            outlet.end(complete=all(inlet.ended for inlet in flow.inlets) or (driver.live and not folder))
+            if self._watchers:
+                driver.show(driver.status(), finished=True)
+
+    def _sum_up(self) -> None:
+        self.summary = replace(self._flow.summary(), stopped_by=self._stopped_by)
+
+    @contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        """Turn the first SIGINT or SIGTERM into an orderly stop. A second one has its usual effect."""
+        on_main = threading.current_thread() is threading.main_thread()
+        usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main}
+
+        def put_back() -> None:
+            for number, handler in usual.items():
+                signal.signal(number, handler)
+
+        def stop(number: int, frame: FrameType | None) -> None:
+            self._stopped_by = signal.Signals(number)
+            self.control.stop.set()
+            put_back()
+
+        for number in usual:
+            signal.signal(number, stop)
+        try:
+            yield
+        finally:
+            put_back()

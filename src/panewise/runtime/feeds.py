@@ -1,0 +1,79 @@
+"""Reading and parsing ahead of the driver, on other threads, within bounds."""
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, cast
+
+from panewise.runtime.dataflow import Dataflow, Inlet
+from panewise.runtime.endpoints import Control, Piece
+from panewise.runtime.intake import Prepared
+
+_MOST_PARSERS = 8
+
+
+class Arrival(NamedTuple):
+    inlet: Inlet
+    piece: Piece | None  # None at the end of input
+    prepared: "Future[Prepared]"  # its result raises whatever reading or parsing raised
+
+
+class Feeds:
+    """One thread reads each source; a shared pool parses. Pieces come out in the order they were read."""
+
+    def __init__(self, flow: Dataflow, threads: int, control: Control) -> None:
+        self._flow = flow
+        self._control = Control(notice=control.notice)
+        self._ahead = min(threads, _MOST_PARSERS) + 2
+        self._pool = ThreadPoolExecutor(min(threads, _MOST_PARSERS), "panewise-parse")
+        self._changed = threading.Condition()
+        self._queues: dict[Inlet, deque[Arrival]] = {inlet: deque() for inlet in flow.inlets}
+        # Daemons, because a read of standard input or of a user's generator cannot be interrupted.
+        self._readers = [
+            threading.Thread(target=self._read, args=(inlet,), name="panewise-read", daemon=True)
+            for inlet in flow.inlets
+        ]
+        for reader in self._readers:
+            reader.start()
+
+    def _read(self, inlet: Inlet) -> None:
+        last: Future[Prepared] = Future()
+        try:
+            for piece in inlet.scan.source.read(self._flow.needs[inlet.scan], inlet.position, self._control):
+                if not self._put(Arrival(inlet, piece, self._pool.submit(inlet.intake.prepare, piece))):
+                    return
+            last.set_result(cast(Prepared, None))
+        except BaseException as error:
+            last.set_exception(error)
+        self._put(Arrival(inlet, None, last))
+
+    def _put(self, arrival: Arrival) -> bool:
+        queue = self._queues[arrival.inlet]
+        with self._changed:
+            queue.append(arrival)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: len(queue) < self._ahead or self._control.stop.is_set())
+        return not self._control.stop.is_set()
+
+    def take(self, inlets: Sequence[Inlet], timeout_s: float) -> Arrival | None:
+        """The next piece of the first inlet that has one. A finite input is waited for rather than passed over."""
+
+        def ready() -> deque[Arrival] | None:
+            for inlet in inlets:
+                if self._queues[inlet] or not inlet.scan.source.live:
+                    return self._queues[inlet]
+            return None
+
+        with self._changed:
+            queue = self._changed.wait_for(ready, timeout_s)
+            self._changed.notify_all()
+            return queue.popleft() if queue else None
+
+    def close(self) -> None:
+        with self._changed:
+            self._control.stop.set()
+            self._changed.notify_all()
+        self._pool.shutdown(cancel_futures=True)
+        for reader in self._readers:
+            reader.join(0.3)

@@ -1,0 +1,38 @@
+"""Telling the user things without flooding them."""
+
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+_CALM_S = 30.0
+
+
+def printable(text: str) -> str:
+    """Text that cannot command a terminal: control characters other than line ends are spelled out."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def to_standard_error(text: str) -> None:
+    print(f"panewise: {printable(text)}", file=sys.stderr, flush=True)
+
+
+class Notices:
+    """Passes on the first notice on a topic at once, and later ones at a calm rate. Any thread may call it."""
+
+    def __init__(self, show: Callable[[str], None] | None) -> None:
+        self._show = show or to_standard_error
+        self._shown_at: dict[str, float] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, text: str, topic: str | None = None) -> None:
+        """Without a topic, notices that begin alike, numbers aside, are on the same one."""
+        topic = topic or re.sub(r"\d+", "", text)[:48]
+        now = time.monotonic()
+        with self._lock:
+            self._shown_at = {name: at for name, at in self._shown_at.items() if now - at < _CALM_S}
+            if topic in self._shown_at:
+                return
+            self._shown_at[topic] = now
+        self._show(text)

@@ -1,0 +1,111 @@
+"""Writing behind the driver, on another thread, within bounds."""
+
+import queue
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from functools import partial
+
+import pyarrow as pa
+
+from panewise.runtime.endpoints import Writer
+
+_QUEUED = 8
+_GATHERED_BYTES = 16 << 20
+
+
+class Worker:
+    """Does tasks in order on its own thread. A failure is raised by a later call, and ends the work."""
+
+    def __init__(self, when_idle: Callable[[], float | None] = lambda: None) -> None:
+        """`when_idle` is called when no task waits, and says after how many seconds to call it again."""
+        self._tasks: queue.Queue[Callable[[], None] | None] = queue.Queue(_QUEUED)
+        self._when_idle = when_idle
+        self._failure: BaseException | None = None
+        self._thread = threading.Thread(target=self._work, name="panewise-write", daemon=True)
+        self._thread.start()
+
+    def _work(self) -> None:
+        while True:
+            try:
+                idle = self._tasks.empty() and not self._failure
+                task = self._tasks.get(timeout=self._when_idle() if idle else None)
+                if task is None:
+                    return
+                if not self._failure:
+                    task()
+            except queue.Empty:
+                continue
+            except BaseException as error:
+                self._failure = error
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def submit(self, task: Callable[[], None]) -> None:
+        self.check()
+        self._tasks.put(task)
+
+    def close(self) -> None:
+        """Wait for the tasks that were submitted."""
+        if self._thread.is_alive():
+            self._tasks.put(None)
+            self._thread.join()
+
+
+class Outlet:
+    """Where a job without checkpoints sends its results: to the writer, as soon as it wants them."""
+
+    def __init__(self) -> None:
+        self.job_id = uuid.uuid4().hex
+        self._writer: Writer | None = None
+        self._worker = Worker(self._when_idle)
+        self._gathered: list[pa.RecordBatch] = []
+        self._gathered_bytes = self._epoch = 0
+        self._deadline = 0.0
+
+    def attach(self, writer: Writer) -> None:
+        self._writer = writer
+
+    def send(self, rows: pa.RecordBatch) -> None:
+        self._worker.submit(partial(self._take, rows))
+
+    def at_rest(self) -> None:
+        self._worker.check()
+
+    def end(self, *, complete: bool) -> None:
+        """Deliver what was sent. `complete` says that the output should get its final name."""
+        self._worker.submit(self._publish)
+        self._worker.close()
+        self._worker.check()
+        if complete and self._writer:
+            self._writer.finish()
+
+    def close(self) -> None:
+        self._worker.close()
+        if self._writer:
+            self._writer.close()
+
+    def _take(self, rows: pa.RecordBatch) -> None:
+        assert self._writer
+        if not self._gathered:
+            self._deadline = time.monotonic() + self._writer.linger_s
+        self._gathered.append(rows)
+        self._gathered_bytes += rows.nbytes
+        if self._gathered_bytes > _GATHERED_BYTES or time.monotonic() >= self._deadline:
+            self._publish()
+
+    def _when_idle(self) -> float | None:
+        remaining_s = self._deadline - time.monotonic()
+        if self._gathered and remaining_s > 0:
+            return remaining_s
+        self._publish()
+        return None
+
+    def _publish(self) -> None:
+        if self._gathered and self._writer:
+            results, self._gathered, self._gathered_bytes = self._gathered, [], 0
+            self._epoch += 1
+            self._writer.publish(self._epoch, results)

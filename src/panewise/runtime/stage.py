@@ -1,0 +1,164 @@
+"""A node of the plan at run time: its operator, built once rows show their layout and again when that widens."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from panewise.columns.arrays import empty_rows
+from panewise.columns.schema import conform
+from panewise.errors import UnknownColumn
+from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot
+from panewise.plan.node import Node, scans
+from panewise.plan.stamp import Stamp
+from panewise.windows.grid import FOREVER, NEVER
+
+Builder = Callable[[Node, Sequence[Layout], Ledger], Operator]
+COUNTS = ("added", "filtered", "accepted", "no_window", "rejected")
+NO_COLUMNS = empty_rows(pa.schema([]))
+_ENTRY_BYTES = 256  # what journalling a batch costs besides its rows
+
+
+@dataclass(frozen=True)
+class StageState:
+    """A stage's state is a snapshot and the batches that came after it.
+
+    If `snapshot` is None, `journal` continues the state that was saved before.
+    """
+
+    layouts: list[Layout | None]
+    absent: dict[str, bool]
+    watermarks: list[int]
+    counts: dict[str, int]
+    snapshot: Snapshot | None
+    journal: list[tuple[int, Batch]]
+
+
+class Stage:
+    def __init__(self, node: Node, ledger: Ledger, build: Builder) -> None:
+        self.node, self.ledger, self._build = node, ledger, build
+        self.operator: Operator | None = None
+        self.watermark = NEVER  # of its output
+        self._live = any(scan.source.live for scan in scans(node))
+        self._watermarks = [NEVER] * len(node.inputs)
+        self._layouts: list[Layout | None] = [None] * len(node.inputs)
+        self._absent: dict[str, bool] = {}  # columns taken as null while they are missing, and whether they still are
+        self._unknown: UnknownColumn | None = None
+        self._waiting: list[tuple[int, Batch]] = []  # rows that came before every input had shown its layout
+        self._journal: list[tuple[int, Batch]] | None = None
+        self._journal_bytes = 0
+
+    def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        layout = self._layouts[side]
+        if len(batch) or batch.rows.num_columns:
+            if self._absent:
+                batch = self._padded(batch)
+            if layout is None or layout.zone != batch.zone or not layout.schema.equals(batch.rows.schema):
+                self._layouts[side] = batch.layout
+                yield from self._rebuild(batch)
+        elif layout is None and batch.watermark >= FOREVER:
+            self._layouts[side] = batch.layout
+            yield from self._rebuild(batch)
+        if self.operator is None:
+            if len(batch):
+                self._waiting.append((side, batch))
+            yield replace(batch, rows=NO_COLUMNS, times=NO_INTS, marks=NO_INTS, ids=None, watermark=NEVER)
+        else:
+            if batch.watermark >= FOREVER and self._unknown and self._absent[self._unknown.name] and not self._live:
+                raise self._unknown
+            yield from self._run(batch, side)
+        self._watermarks[side] = max(self._watermarks[side], batch.watermark)
+
+    def _run(self, batch: Batch, side: int) -> Iterator[Batch]:
+        layout = self._layouts[side]
+        assert self.operator and layout
+        if not layout.schema.equals(batch.rows.schema):
+            batch = replace(batch, rows=conform(batch.rows, layout.schema), zone=layout.zone)
+        for result in self.operator.process(batch, side):
+            self.watermark = max(self.watermark, result.watermark)
+            yield result
+        if self._journal is not None:
+            self._journal.append((side, replace(batch, origin=None, ids=None)))
+            self._journal_bytes += _ENTRY_BYTES + batch.rows.nbytes + 16 * len(batch)
+            if self._journal_bytes > self.operator.state_bytes:
+                self._journal = None  # a snapshot is now the cheaper thing to write
+
+    def _padded(self, batch: Batch) -> Batch:
+        rows, present = batch.rows, {name.casefold() for name in batch.rows.schema.names}
+        for name in self._absent:
+            self._absent[name] &= name.casefold() not in present
+            if name.casefold() not in present:
+                rows = rows.append_column(name, pa.nulls(len(batch)))
+        return replace(batch, rows=rows)
+
+    def _rebuild(self, batch: Batch) -> Iterator[Batch]:
+        if None in self._layouts:
+            return
+        previous, self._journal = self.operator, None
+        self.operator = self._built()
+        if previous:
+            self.operator.restore(previous.snapshot())
+            return
+        waiting, self._waiting = self._waiting, []
+        for side, earlier in waiting:
+            yield from self._run(earlier, side)
+        for side, watermark in enumerate(self._watermarks):
+            if watermark > NEVER:
+                yield from self._run(
+                    Batch(NO_COLUMNS, NO_INTS, NO_INTS, watermark, batch.now, progress=batch.progress), side
+                )
+
+    def _built(self) -> Operator:
+        """Build the operator, taking a column as null if it is missing from an input where it may still appear."""
+        while True:
+            layouts = [layout for layout in self._layouts if layout]
+            try:
+                return self._build(self.node, layouts, self.ledger)
+            except UnknownColumn as unknown:
+                bare = [all(column.name in self._absent for column in layout.schema) for layout in layouts]
+                may_appear = self._live or not isinstance(self.node, Stamp)
+                sides = [
+                    side
+                    for side, (source, layout) in enumerate(zip(self.node.inputs, layouts, strict=True))
+                    if (bare[side] or (may_appear and source.open_ended)) and unknown.name not in layout.schema.names
+                ]
+                if not sides:
+                    raise
+                self._absent[unknown.name] = True
+                for side in sides:
+                    schema, zone = layouts[side]
+                    self._layouts[side] = Layout(schema.append(pa.field(unknown.name, pa.null())), zone)
+                if not all(bare[side] for side in sides):
+                    self._unknown = unknown
+                    if self._live:
+                        self.ledger.notice(f"{unknown} It counts as null until it appears.")
+
+    def save(self, *, whole: bool) -> StageState:
+        """The state now: only the batches since the last call if that is cheaper, unless `whole`."""
+        if self.operator is None:
+            snapshot, journal = Snapshot(), list(self._waiting)
+        elif whole or self._journal is None:
+            snapshot, journal, self._journal_bytes = self.operator.snapshot(), [], 0
+        else:
+            snapshot, journal = None, self._journal
+        self._journal = [] if self.operator and self.operator.state_bytes else None
+        counts = {name: getattr(self.ledger, name) for name in COUNTS}
+        watermarks = [*self._watermarks, self.watermark]
+        return StageState(list(self._layouts), dict(self._absent), watermarks, counts, snapshot, journal)
+
+    def restore(self, state: StageState) -> None:
+        self._layouts, self._absent = list(state.layouts), dict(state.absent)
+        *self._watermarks, self.watermark = state.watermarks
+        if None in self._layouts:
+            self._waiting = list(state.journal)
+        else:
+            self.operator = self._built()
+            self.operator.restore(state.snapshot or Snapshot())
+            # The journal's results and rejects were given out before the checkpoint.
+            on_reject, self.ledger.on_reject = self.ledger.on_reject, Ledger().on_reject
+            for side, batch in state.journal:
+                for _ in self._run(batch, side):
+                    pass
+            self.ledger.on_reject = on_reject
+        for name, count in state.counts.items():
+            setattr(self.ledger, name, count)

@@ -1,0 +1,68 @@
+"""What a job says about itself."""
+
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from panewise.runtime.rejects import Reject
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The books of a job: read + added = counted + filtered + rejected + no_window + open."""
+
+    read: int = 0
+    added: int = 0  # further rows made from one row, by flat_map or by using a table twice
+    counted: int = 0  # in at least one result
+    filtered: int = 0
+    rejected: int = 0
+    no_window: int = 0  # in a hole between windows
+    open: int = 0  # in windows that have not fired
+    results: int = 0
+    seconds: float = 0.0
+    reasons: Mapping[str, int] = field(default_factory=dict)  # rejects by reason, those of later windows included
+    rejects_file: Path | None = None
+    stopped_by: signal.Signals | None = None
+
+    def __str__(self) -> str:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in sorted(self.reasons.items()))
+        kept = f"; kept in {self.rejects_file}" if self.rejects_file else ""
+        fates = [f"{self.counted:,} counted"]
+        fates += [f"{self.filtered:,} filtered"] * bool(self.filtered)
+        fates += [f"{sum(self.reasons.values()):,} rejected ({reasons}{kept})"] * bool(self.reasons)
+        fates += [f"{self.no_window:,} in no window"] * bool(self.no_window)
+        fates += [f"{self.open:,} still open"] * bool(self.open)
+        added = f" and {self.added:,} added" if self.added else ""
+        stopped = f", stopped by {self.stopped_by.name}" if self.stopped_by else ""
+        return f"{self.read:,} rows read{added}: {', '.join(fates)}; {self.results:,} results in {self.seconds:.1f} s{stopped}"
+
+
+@dataclass(frozen=True)
+class Status:
+    """A running job at one moment. Times are epoch milliseconds."""
+
+    summary: Summary
+    watermark: int | None  # None before there is one, and after the end of input
+    state_bytes: int
+    waiting: str | None  # why nothing has fired, when rows arrive and that is so
+    samples: tuple[Reject, ...]  # the latest rejects
+    fraction: float | None = None  # how much of a finite input has been read
+    source_lag: int | None = None  # records that wait at the sources
+    checkpointed_at: int | None = None
+    finished: bool = False
+
+
+class Watcher:
+    """Something that looks on, such as a progress bar. The driver calls it, so it must return quickly."""
+
+    def results(self, rows: pa.RecordBatch) -> None:
+        """Results, as they are computed."""
+
+    def status(self, status: Status) -> None:
+        """Called a few times a second, and at the end."""
+
+    def close(self) -> None:
+        """The job has ended, well or badly."""

@@ -1,0 +1,157 @@
+"""A checkpoint folder: immutable, checksummed Arrow files, and one manifest that names those in force.
+
+A checkpoint takes effect when its manifest is renamed into place, after every file that it names is durable.
+"""
+
+import fcntl
+import json
+import re
+import uuid
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from panewise.errors import CheckpointError
+from panewise.runtime import disk
+
+FORMAT = 1
+_BLOCK_BYTES = 1 << 22
+_OURS = re.compile(r"[0-9a-f]{32}\.arrow")
+
+FileEntry = dict[str, Any]  # name, size and checksum
+
+
+class ArrowFile:
+    """A file being written. Arrow's writer sees it as a stream."""
+
+    closed = False
+
+    def __init__(self, folder: Path, schema: pa.Schema) -> None:
+        self.schema = schema
+        self._path = folder / f"{uuid.uuid4().hex}.arrow"
+        self._size = self._checksum = 0
+        self._small = bytearray()
+        self._writer = pa.ipc.new_stream(pa.PythonFile(self, "w"), schema)
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        view = memoryview(data)
+        self._size += view.nbytes
+        self._checksum = zlib.crc32(view, self._checksum)
+        if len(self._small) + view.nbytes < 1 << 16:
+            self._small += view
+        else:
+            self._flush()
+            disk.append(self._path, view)
+
+    def _flush(self) -> None:
+        if self._small:
+            disk.append(self._path, bytes(self._small))
+            self._small.clear()
+
+    def add(self, rows: pa.RecordBatch | pa.Table) -> None:
+        self._writer.write(rows)
+
+    def seal(self) -> FileEntry:
+        self._writer.close()
+        self._flush()
+        disk.sync(self._path)
+        return {"file": self._path.name, "size": self._size, "checksum": self._checksum}
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._files, self._manifest = folder, folder / "state", folder / "manifest.json"
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = (folder / "lock").open("ab")
+        except OSError as error:
+            raise CheckpointError(
+                f"Cannot use {folder} for checkpoints: {error.strerror}. Name another folder."
+            ) from error
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise CheckpointError(
+                f"The checkpoint folder {folder} is in use by another process. Stop it, or name another folder."
+            ) from None
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def load(self) -> dict[str, Any] | None:
+        """The manifest, with every file that it names verified; None in a new folder."""
+        if not self._manifest.exists():
+            if self._files.exists():  # made only after the first manifest
+                raise self._damaged("manifest.json is missing")
+            return None
+        try:
+            envelope = json.loads(self._manifest.read_bytes())
+            if envelope["format"] != FORMAT:
+                raise CheckpointError(
+                    f"The checkpoint in {self.folder} has format {envelope['format']!r}, and this release reads "
+                    f"format {FORMAT}. Upgrade panewise."
+                )
+            manifest: dict[str, Any] = envelope["checkpoint"]
+            intact = envelope["checksum"] == zlib.crc32(json.dumps(manifest).encode())
+        except (ValueError, KeyError, TypeError):
+            intact = False
+        if not intact:
+            raise self._damaged("manifest.json fails its checksum")
+        for entry in manifest["files"]:
+            self._verify(entry)
+        return manifest
+
+    def _verify(self, entry: FileEntry) -> None:
+        path, checksum = self._files / entry["file"], 0
+        if not path.is_file():
+            raise self._damaged(f"state/{path.name} is missing")
+        with path.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                checksum = zlib.crc32(block, checksum)
+        if (path.stat().st_size, checksum) != (entry["size"], entry["checksum"]):
+            raise self._damaged(f"state/{path.name} fails its checksum")
+
+    def _damaged(self, cause: str) -> CheckpointError:
+        return CheckpointError(
+            f"The checkpoint in {self.folder} is damaged: {cause}. Nothing was changed. "
+            "Restore the folder from a copy, or start again with a new folder and a new output."
+        )
+
+    def create(self, schema: pa.Schema) -> ArrowFile:
+        self._files.mkdir(exist_ok=True)
+        return ArrowFile(self._files, schema)
+
+    def write(self, rows: pa.Table) -> FileEntry:
+        file = self.create(rows.schema)
+        file.add(rows)
+        return file.seal()
+
+    def batches(self, entry: FileEntry) -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(str(self._files / entry["file"])) as file:
+            yield from pa.ipc.open_stream(file)
+
+    def table(self, entry: FileEntry) -> pa.Table:
+        """Mapped rather than read, since the state may be larger than memory."""
+        return pa.ipc.open_stream(pa.memory_map(str(self._files / entry["file"]))).read_all()
+
+    def commit(self, manifest: dict[str, Any]) -> None:
+        """Put a manifest in force, and delete the files that it does not list under "files"."""
+        body = json.dumps(manifest)
+        draft = self.folder / "manifest.draft"
+        draft.unlink(missing_ok=True)
+        disk.append(
+            draft, f'{{"format": {FORMAT}, "checksum": {zlib.crc32(body.encode())}, "checkpoint": {body}}}'.encode()
+        )
+        disk.sync(draft)
+        if self._files.exists():
+            disk.sync(self._files)
+        disk.rename(draft, self._manifest)
+        disk.sync(self.folder)
+        kept = {entry["file"] for entry in manifest["files"]}
+        for path in self._files.glob("*.arrow"):
+            if path.name not in kept and _OURS.fullmatch(path.name):
+                path.unlink()
