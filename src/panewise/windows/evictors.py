@@ -18,7 +18,7 @@ class Entry(NamedTuple):
 
 
 class Evictor:
-    """The base of users' evictors. Each method gets the window's entries in arrival order, and returns those to keep."""
+    """The base of users' evictors. Each method gets the entries in arrival order, and returns those to keep."""
 
     reads_rows = True  # if false, it promises not to touch `Entry.row`, and rows are not copied for it
 

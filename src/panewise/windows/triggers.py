@@ -119,7 +119,8 @@ class ProcessingTime(Trigger):
         return bool(window.state.pop("waiting", False))
 
     def on_event_time(self, time_ms: int, window: TriggerWindow) -> Answer:
-        return window.watermark_ms >= FOREVER and self.on_processing_time(time_ms, window)
+        reached = window.now_ms > window.last_ms or window.watermark_ms >= FOREVER
+        return reached and self.on_processing_time(time_ms, window)
 
     def on_merge(self, states: list[State], window: TriggerWindow) -> None:
         """The row that follows sets the timer."""

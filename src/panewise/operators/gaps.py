@@ -1,0 +1,58 @@
+"""Each row's session gap."""
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import Ints, valid_of, values_of
+from panewise.columns.schema import find
+from panewise.errors import UsageError
+from panewise.operators.contract import Batch, Ledger
+from panewise.windows.durations import DAY_MS, millis
+from panewise.windows.kinds import Session
+
+_LONGEST_MS = 10_000 * 366 * DAY_MS
+_INTERVAL = np.dtype([("months", np.int32), ("days", np.int32), ("nanos", np.int64)])
+_TICKS_PER_MS = {"ms": 1, "us": 1000, "ns": 1_000_000}
+
+
+def gaps_ms(kind: Session, batch: Batch, ledger: Ledger) -> tuple[Batch, Ints]:
+    """The rows that have a usable gap, and their gaps. The others are rejected."""
+    if kind.gap_from is None:
+        return batch, np.full(len(batch), kind.gap_ms)
+    name = find(batch.rows.schema, str(kind.gap_from)).name
+    column = batch.rows.column(name)
+    gaps = _read(column, name)
+    usable = valid_of(column) & (gaps > 0) & (gaps <= _LONGEST_MS)
+    if usable.all():
+        return batch, gaps
+    detail = "its session gap is not a duration above zero, such as '10m'"
+    ledger.reject(batch, np.flatnonzero(~usable), "unreadable", detail)
+    return batch.take(np.flatnonzero(usable)), gaps[usable]
+
+
+def _read(column: pa.Array, name: str) -> Ints:
+    """Milliseconds, rounded up; zero for what is no fixed length of time."""
+    kind = column.type
+    if kind == pa.null():
+        return np.zeros(len(column), np.int64)
+    if pa.types.is_duration(kind):
+        ticks: Ints = values_of(column, np.int64)
+        return ticks.clip(0, _LONGEST_MS) * 1000 if kind.unit == "s" else -(-ticks // _TICKS_PER_MS[kind.unit])
+    if pa.types.is_interval(kind):
+        parts = values_of(column, _INTERVAL)
+        return np.where(parts["months"], 0, parts["days"].astype(np.int64) * DAY_MS - (-parts["nanos"] // 1_000_000))
+    if kind in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_dictionary(kind):
+        encoded = column.cast(pa.large_string()).dictionary_encode(null_encoding="encode")
+        lengths = np.array([_text_ms(text) for text in encoded.dictionary.to_pylist()], np.int64)
+        return lengths[values_of(encoded.indices, np.int32)]
+    raise UsageError(
+        f"A session's gap must be an interval, a timedelta or text such as '10m', but {name!r} is {kind}. "
+        "Give a number its unit, as in \"minutes * INTERVAL '1' MINUTE\"."
+    )
+
+
+def _text_ms(text: str | None) -> int:
+    try:
+        return millis(text or "", "gap")
+    except UsageError:
+        return 0

@@ -1,0 +1,5 @@
+"""The operator for any window, trigger, evictor and function: Flink DataStream's algorithm, row by row."""
+
+from panewise.operators.general.operator import GeneralWindows
+
+__all__ = ["GeneralWindows"]

@@ -1,0 +1,100 @@
+"""Single columns as lists of Python values, and back.
+
+The common types go through NumPy, because Arrow's own conversions import pandas, and take several microseconds for
+each timestamp.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from decimal import Decimal
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import binary_column, column_of, valid_of, values_of
+from panewise.windows.zones import zone_info
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, Decimal, datetime, date, time, timedelta})
+_NUMPY_TYPES = {pa.int64(): np.int64, pa.float64(): np.float64, pa.bool_(): np.bool_}
+_Value = TypeVar("_Value")
+
+
+def isolated(value: _Value) -> _Value:
+    """A copy that shares nothing mutable with `value`. What cannot change is not copied."""
+    held: Any = value
+    kind = type(held)
+    if kind in _IMMUTABLE:
+        return value
+    if kind is dict:
+        if _IMMUTABLE.issuperset(map(type, held.values())):
+            return held.copy()  # type: ignore[no-any-return]
+    elif kind in (tuple, list, set) and _IMMUTABLE.issuperset(map(type, held)):
+        return kind(held)  # type: ignore[no-any-return]
+    return copy.deepcopy(value)
+
+
+@cache
+def tzinfo_of(zone: str) -> tzinfo | None:
+    """An Arrow timestamp's zone, which is a name or an offset."""
+    return datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else zone_info(zone)
+
+
+def values_from(column: pa.Array) -> list[Any]:
+    """A column's values. Instants are datetimes in the column's zone, and maps are dicts."""
+    kind = column.type
+    if pa.types.is_timestamp(kind):
+        ticks = np.where(valid_of(column), values_of(column, np.int64), np.iinfo(np.int64).min)
+        moments = ticks.view(f"datetime64[{kind.unit}]")
+        micros = moments.astype("datetime64[us]")
+        if kind.unit != "ns" or np.array_equal(micros, moments, equal_nan=True):
+            if kind.tz is None:
+                return micros.tolist()  # type: ignore[no-any-return]
+            zone, elapsed = tzinfo_of(kind.tz), micros.view("timedelta64[us]").tolist()
+            return [None if since is None else (EPOCH + since).astimezone(zone) for since in elapsed]
+    return column.to_pylist(maps_as_pydicts="lossy" if pa.types.is_nested(kind) else None)  # type: ignore[no-any-return]
+
+
+def column_from(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """A column of values that all suit the type."""
+    if not values or kind == pa.null():
+        return pa.nulls(len(values), kind)
+    is_text = kind in (pa.string(), pa.large_string())
+    is_time = pa.types.is_timestamp(kind) and kind.unit != "ns"
+    if not (is_text or is_time or kind in _NUMPY_TYPES):
+        return pa.array(values, kind)
+    valid = np.array([value is not None for value in values])
+    if is_text:
+        encoded = [b"" if value is None else value.encode() for value in values]
+        offsets = np.cumsum([0, *map(len, encoded)])
+        return binary_column(offsets, np.frombuffer(b"".join(encoded), np.uint8), pa.large_string(), valid).cast(kind)
+    if is_time:
+        epoch = EPOCH if kind.tz else EPOCH.replace(tzinfo=None)
+        tick = timedelta(microseconds={"s": 1_000_000, "ms": 1000, "us": 1}[kind.unit])
+        values = [None if value is None else (value - epoch) // tick for value in values]
+    filled = values if valid.all() else [0 if value is None else value for value in values]
+    return column_of(np.array(filled, _NUMPY_TYPES.get(kind, np.int64)), kind, valid)
+
+
+def canonical(kind: pa.DataType, nan: object = math.nan) -> Callable[[Any], Any] | None:
+    """How to make values of a type hashable, and equal just when they belong in one group. None if they are already.
+
+    Every NaN becomes the one object `nan`, which dicts and tuples find by identity. Instants move to UTC, because
+    Python takes the two readings of a repeated hour for equal.
+    """
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, float):
+            return value + 0.0 if value == value else nan
+        if isinstance(value, datetime):
+            return value.astimezone(UTC) if value.tzinfo else value
+        if isinstance(value, dict):
+            return tuple((name, convert(inner)) for name, inner in value.items())
+        return tuple(map(convert, value)) if isinstance(value, list | tuple) else value
+
+    zoned = pa.types.is_timestamp(kind) and kind.tz
+    return convert if zoned or pa.types.is_floating(kind) or pa.types.is_nested(kind) else None

@@ -1,0 +1,44 @@
+"""The step that calls a user's function on each row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from panewise.columns.schema import EVERYTHING, Needs
+from panewise.operators.apply import ApplyFunction, How
+from panewise.operators.contract import Layout, Ledger, Operator
+from panewise.plan.node import Node
+from panewise.runtime.endpoints import Shape
+from panewise.windows.aggregates import Row
+from panewise.windows.state import name_of
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Node):
+    """Map, flat-map or filter rows, which are dicts; or add `function(row)` as the column `name`."""
+
+    how: How
+    function: Callable[[Row], Any]
+    name: str = ""
+
+    @property
+    def _keeps_columns(self) -> bool:
+        return self.how in ("filter", "column")
+
+    def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
+        return ApplyFunction(self.how, self.function, self.name, ledger)
+
+    def needs(self, after: Needs, side: int) -> Needs:
+        return EVERYTHING | after if self.how == "filter" else EVERYTHING
+
+    @property
+    def shape(self) -> Shape:
+        return super().shape if self._keeps_columns else Shape()
+
+    @property
+    def open_ended(self) -> bool:
+        return super().open_ended or not self._keeps_columns
+
+    def __str__(self) -> str:
+        action = f"compute {self.name}" if self.how == "column" else self.how.replace("_", "-")
+        return f"{action} with the Python function {name_of(self.function)}"
