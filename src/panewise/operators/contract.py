@@ -28,6 +28,7 @@ class Progress:
 
     partition: str = ""  # the one that these rows came from
     holding: frozenset[str] = frozenset({""})  # those that may still bring rows, and so hold the watermark back
+    trusted: bool = False  # whether every row's time moves the watermark, however far ahead it is
 
 
 class Layout(NamedTuple):

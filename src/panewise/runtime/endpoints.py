@@ -57,6 +57,7 @@ class Source(ABC):
     live = False  # whether the input may go on for ever, so that it needs a watermark and survives a bad row
     replayable = True  # whether `read` can resume from a position
     open_ended = False  # whether a column that is absent at first may still appear
+    skip_bad = False  # whether an unreadable row is rejected, rather than stop the job, even if the input is finite
 
     @abstractmethod
     def read(self, needs: Needs, position: Any, control: Control) -> Iterator[Piece]:

@@ -1,0 +1,300 @@
+"""Readers for columns whose type follows from their use and their values."""
+
+import base64
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns import times as time
+from panewise.columns.arrays import bytes_of, column_of, valid_of, values_of
+from panewise.columns.reader import Draft, Findings, Reader, as_text
+from panewise.columns.schema import Use
+from panewise.columns.values import (
+    BARE,
+    MIXED,
+    TEXT,
+    column_from,
+    decimal_of,
+    text_column,
+    values_in,
+    with_nulls,
+    written,
+)
+
+_INT, _FLOAT, _NULL, _BOOL = pa.int64(), pa.float64(), pa.null(), pa.bool_()
+_TRUE = ["true", "True", "TRUE"]
+_FLAGS = text_column([*_TRUE, "false", "False", "FALSE", ""])
+_VOTERS = 1000  # how many values decide whether a column that is only compared holds numbers
+
+
+class TimeReader(Reader):
+    """Its first time decides whether the column holds instants."""
+
+    def __init__(self, name: str, zone: str, unit: str | None, pattern: str | None) -> None:
+        super().__init__(name)
+        self.zone, self._unit, self._pattern = zone, unit, pattern
+
+    def draft(self, field: pa.Field, column: pa.Array) -> Draft:
+        readable = as_text(field, column) if written(field) == MIXED else column
+        return Draft(field, column, times=time.read_times(readable, self._unit, self._pattern))
+
+    def settle(self, draft: Draft, findings: Findings) -> pa.Array:
+        assert draft.times is not None
+        if "instants" not in self.learnt:
+            forms = draft.times.forms
+            known = np.flatnonzero((forms == time.INSTANT) | (forms == time.ZONELESS))
+            if len(known):
+                self.learnt["instants"] = bool(forms[known[0]] == time.INSTANT)
+                self._check_unit(int(draft.times.ticks[known[0]]), draft, findings)
+            elif pa.types.is_timestamp(draft.column.type):
+                self.learnt["instants"] = draft.column.type.tz is not None
+        column = self._times(draft, self.learnt.get("instants", False), self.zone, findings)
+        return column if "instants" in self.learnt else pa.nulls(len(column))
+
+    def _check_unit(self, first_ms: int, draft: Draft, findings: Findings) -> None:
+        if self._unit and self.learnt["instants"] and not pa.types.is_temporal(draft.column.type):
+            number = first_ms * time.PER_SECOND[self._unit] // 1000
+            likely = time.plausible_unit(number)
+            if likely not in (None, self._unit) and time.plausible_unit(first_ms) != "ms":
+                findings.notice(
+                    f"Column {self.name!r} is read as {time.UNIT_NAMES[self._unit]}, as asked, "
+                    f"but {number} looks like {time.UNIT_NAMES[likely]}."
+                )
+
+
+def natural(column: pa.Array) -> pa.Array:
+    """The column in the one type that stands for its kind."""
+    kind, types = column.type, pa.types
+    if kind in (_INT, _FLOAT, TEXT):
+        return column
+    if types.is_dictionary(kind):
+        return natural(natural(column.dictionary).take(column.indices))
+    if types.is_integer(kind):
+        fits = kind != pa.uint64() or values_of(column, np.int64).min(initial=0) >= 0
+        return column.cast(_INT if fits else TEXT)
+    if types.is_floating(kind):
+        return column.cast(_FLOAT)
+    if types.is_string(kind) or types.is_string_view(kind):
+        return column.cast(TEXT)
+    if types.is_binary_view(kind):
+        return column.cast(pa.large_binary())
+    return column
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def _shape(kind: pa.DataType) -> type | None:
+    return dict if pa.types.is_struct(kind) else list if is_list(kind) else None
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return kind in (_INT, _FLOAT) or pa.types.is_decimal(kind)
+
+
+def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    if _is_number(one) and _is_number(other):
+        if _FLOAT in (one, other):
+            return _FLOAT
+        return pa.decimal128(38, max(getattr(kind, "scale", 0) for kind in (one, other)))
+    try:
+        schemas = [pa.schema([("", kind)]) for kind in (one, other)]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return None
+
+
+def settle_items(reader: Reader, column: pa.Array, findings: Findings) -> pa.Array:
+    """A column of arrays with their items read by `reader`."""
+    offsets = values_of(column.offsets.cast(_INT), np.int64).copy()
+    items = column.values.slice(offsets[0], offsets[-1] - offsets[0])
+    offsets -= offsets[0]
+    inner = Findings(findings.notice)
+    items = reader.settle(reader.draft(column.type.value_field, items), inner)
+    for item, cause in inner.faults.items():
+        findings.faults.setdefault(int(np.searchsorted(offsets, item, "right")) - 1, cause)
+    return pa.ListArray.from_arrays(column_of(offsets.astype(np.int32)), items, mask=column_of(~valid_of(column)))
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What the readers of one input share."""
+
+    use_of: Callable[[str], Use | None]
+    zone: str
+    time_unit: str | None
+    time_format: str | None
+    loose: bool  # whether the input has no schema, so that a number may stand where text is meant
+
+    def reader(self, name: str, use: Use) -> Reader:
+        if use == Use.TIME:
+            return TimeReader(name, self.zone, self.time_unit, self.time_format)
+        return ValueReader(name, use, self)
+
+
+class ValueReader(Reader):
+    def __init__(self, name: str, use: Use, inference: Inference) -> None:
+        super().__init__(name)
+        self._use, self._inference = use, inference
+        self._kind = _NULL
+        self._members: dict[str, Reader] = {}  # of objects by name, or of arrays under ""
+
+    def state(self) -> dict[str, Any]:
+        kind = base64.b64encode(pa.schema([("", self._kind)]).serialize()).decode()
+        return {**self.learnt, "type": kind, "members": [[n, reader.state()] for n, reader in self._members.items()]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._kind = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.learnt.pop("type")))).field(0).type
+        for name, inner in self.learnt.pop("members"):
+            self._member(name).restore(inner)
+
+    def _member(self, name: str) -> Reader:
+        if name not in self._members:
+            path = f"{self.name}.{name}" if name else self.name
+            use = self._inference.use_of(path) if name else None
+            self._members[name] = self._inference.reader(path, use or Use.VALUE)
+        return self._members[name]
+
+    def draft(self, field: pa.Field, column: pa.Array) -> Draft:
+        draft = Draft(field, natural(column))
+        if draft.column.type != TEXT or written(field) == MIXED or self._use == Use.TEXT or self._kind == TEXT:
+            return draft
+        if self._use == Use.NUMBER or written(field) == BARE:
+            from panewise.columns.numbers import read_numbers
+
+            # Most text shows itself at once, and reading all of it for numbers would be wasted.
+            if self._use == Use.NUMBER or len(column) <= _VOTERS or self._are_numbers(self._head(draft)):
+                draft.numbers = read_numbers(draft.column)
+        return draft
+
+    def settle(self, draft: Draft, findings: Findings) -> pa.Array:
+        kind, mark = draft.column.type, written(draft.field)
+        if _shape(self._kind) or (self._kind == _NULL and (_shape(kind) or self._starts_nested(draft))):
+            return self._nested(draft, findings)
+        if mark == MIXED or _shape(kind):
+            draft, mark = Draft(pa.field("", TEXT), as_text(draft.field, draft.column)), MIXED
+        column = self._from_text(draft, mark, findings) if draft.column.type == TEXT else draft.column
+        if self._use == Use.TEXT and self._inference.loose and column.type in (_INT, _FLOAT):
+            column = column.cast(TEXT)
+        return self._widened(draft, column, findings)
+
+    def _head(self, draft: Draft) -> Draft:
+        return Draft(draft.field, draft.column.slice(0, _VOTERS))
+
+    def _are_numbers(self, draft: Draft) -> bool:
+        """Whether nothing in the piece speaks against numbers, given what the column is used for."""
+        from panewise.columns.numbers import bits, read_numbers
+        from panewise.kernels import numbers as form
+
+        numbers = draft.numbers = draft.numbers or read_numbers(draft.column)
+        if self._use == Use.ORDER:
+            votes = numbers.forms[numbers.forms != form.EMPTY][:_VOTERS]
+            return _is_number(self._kind) or bool(2 * np.count_nonzero(votes == form.WORD) <= len(votes))
+        lossy = bits(form.WORD, form.PADDED, form.CODE)
+        if "," not in decimal_of(draft.field):
+            lossy |= bits(form.COMMA, form.COMMA_OR_GROUP)
+        if numbers.seen & lossy or (numbers.tidied and numbers.seen & ~bits(form.EMPTY, form.WHOLE) == 0):
+            return False
+        fractions = numbers.seen & ~bits(form.EMPTY, form.WHOLE) or self._kind == _FLOAT
+        return not (fractions and (np.abs(numbers.wholes[numbers.forms == form.WHOLE]) > 2**53).any())
+
+    def _from_text(self, draft: Draft, mark: bytes | None, findings: Findings) -> pa.Array:
+        column, use = draft.column, self._use
+        if use != Use.TEXT and self._kind != TEXT:
+            if mark == BARE and self._kind in (_NULL, _BOOL) and (flags := _flags(column)) is not None:
+                return flags
+            if use == Use.NUMBER or (use == Use.ORDER and _is_number(self._kind)):
+                return self._numbers(draft, findings, widen=self._kind == _FLOAT)
+            may_be = mark == BARE or (mark == MIXED and use == Use.ORDER)
+            if (
+                may_be
+                and self._are_numbers(self._head(draft) if draft.numbers is None else draft)
+                and self._are_numbers(draft)
+            ):
+                numbers = self._numbers(draft, findings, widen=self._kind == _FLOAT)
+                # Until a number has been seen, NA may be Namibia.
+                if numbers.type != _NULL or self._kind != _NULL or use == Use.ORDER:
+                    return numbers
+        if mark != BARE:
+            return column
+        offsets, _ = bytes_of(column)
+        filled = offsets[1:] != offsets[:-1]
+        return with_nulls(column, filled) if filled.any() or use == Use.TEXT else pa.nulls(len(column))
+
+    def _widened(self, draft: Draft, column: pa.Array, findings: Findings) -> pa.Array:
+        kind, known = column.type, self._kind
+        if kind == _INT and self._use == Use.VALUE and not self.learnt.get("long") and len(column):
+            wholes = values_of(column, np.int64)
+            self.learnt["long"] = bool(wholes.max() > 2**53 or wholes.min() < -(2**53))
+        if kind == known or known == _NULL:
+            self._kind = kind
+            return column
+        if column.null_count == len(column):
+            return pa.nulls(len(column), known)
+        wider = _wider(known, kind)
+        if known == _BOOL and _is_number(kind) and self._use != Use.VALUE:
+            wider = kind
+        elif known == TEXT or (
+            self._use in (Use.VALUE, Use.TEXT) and (not wider or (wider == _FLOAT and self.learnt.get("long")))
+        ):
+            if known == _FLOAT:
+                findings.notice(
+                    f"Column {self.name!r} held numbers and now holds text, so an earlier 1.50 stays '1.5'. "
+                    "If its spelling matters, declare it as text."
+                )
+            self._kind = TEXT
+            return column if kind == TEXT else as_text(pa.field("", kind), column)
+        if wider is None:
+            self._refuse(draft, valid_of(column), f"is not like the earlier values, which are {known}", findings)
+            return pa.nulls(len(column), known)
+        self._kind = wider
+        return column.cast(wider, safe=wider != _FLOAT)
+
+    def _starts_nested(self, draft: Draft) -> bool:
+        if written(draft.field) != MIXED or self._use > Use.TEXT:
+            return False
+        return bool(draft.column[int(valid_of(draft.column).argmax())].as_py()[0] in "[{")
+
+    def _nested(self, draft: Draft, findings: Findings) -> pa.Array:
+        column, shape = draft.column, _shape(self._kind) or _shape(draft.column.type)
+        if _shape(column.type) is None or _shape(column.type) != shape:
+            values = values_in(draft.field, column)
+            shape = shape or type(next(value for value in values if value is not None))
+            unlike = np.array([value is not None and type(value) is not shape for value in values], bool)
+            self._refuse(
+                draft, unlike, f"is not an {'object' if shape is dict else 'array'}, as earlier values are", findings
+            )
+            _, column = column_from("", [value if type(value) is shape else None for value in values])
+        if column.type == _NULL:
+            return pa.nulls(len(column), self._kind)
+        if shape is list:
+            column = settle_items(self._member(""), column, findings)
+        else:
+            given = {field.name: (field, inner) for field, inner in zip(column.type, column.flatten(), strict=True)}
+            readers = {name: self._member(name) for name in (*self._members, *given)}
+            absent = pa.field("", _NULL), pa.nulls(len(column))
+            members = [
+                reader.settle(reader.draft(*given.get(name, absent)), findings) for name, reader in readers.items()
+            ]
+            column = pa.StructArray.from_arrays(members, list(readers), mask=column_of(~valid_of(column)))
+        self._kind = column.type
+        return column
+
+
+def _flags(texts: pa.Array) -> pa.Array | None:
+    """The column as booleans, if that is all that it holds."""
+    import pyarrow.compute as pc
+
+    if not len(texts) or not pc.is_in(texts.slice(0, 1), value_set=_FLAGS)[0].as_py():
+        return None
+    found = pc.index_in(texts, value_set=_FLAGS)
+    indices = values_of(found, np.int32)
+    filled = valid_of(found) & (indices < len(_FLAGS) - 1)
+    return (
+        column_of(indices < len(_TRUE), valid=filled) if found.null_count == texts.null_count and filled.any() else None
+    )

@@ -1,0 +1,126 @@
+"""Giving a column its type, one piece of input after another.
+
+`draft` does the heavy work on any thread and decides nothing. `settle` sees the pieces in order, and only ever widens
+the column's type. Each kind of column has a reader of its own; this is what they share.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns import times as time
+from panewise.columns.arrays import Bools, column_of, valid_of
+from panewise.columns.values import MIXED, TEXT, decimal_of, plain, text_column, values_in, written
+
+if TYPE_CHECKING:
+    from panewise.columns.numbers import Numbers
+
+
+@dataclass
+class Draft:
+    field: pa.Field
+    column: pa.Array
+    numbers: "Numbers | None" = None
+    times: time.Times | None = None
+
+
+@dataclass
+class Findings:
+    """What settling a piece has to report."""
+
+    notice: Callable[[str], None]
+    faults: dict[int, str] = field(default_factory=dict)  # the first cause for each unreadable row
+
+
+def as_text(field: pa.Field, column: pa.Array) -> pa.Array:
+    """Any column as text. Objects and arrays become JSON."""
+    if written(field) != MIXED and (pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)):
+        return column.cast(TEXT)
+    texts = [_text(plain(value)) for value in values_in(field, column)]
+    return text_column(texts, valid_of(column))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")  # as Arrow writes it
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+class Reader(ABC):
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.learnt: dict[str, Any] = {}  # JSON: what earlier pieces have shown of the column
+
+    @abstractmethod
+    def draft(self, field: pa.Field, column: pa.Array) -> Draft: ...
+
+    @abstractmethod
+    def settle(self, draft: Draft, findings: Findings) -> pa.Array:
+        """The column in its type so far, with nulls for the values that it reports as unreadable."""
+
+    def state(self) -> dict[str, Any]:
+        return dict(self.learnt)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.learnt = dict(state)
+
+    def _refuse(self, draft: Draft, bad: Bools, cause: str, findings: Findings) -> None:
+        rows = np.flatnonzero(bad)
+        if len(rows):
+            for row, value in zip(
+                rows.tolist(), values_in(draft.field, draft.column.take(column_of(rows))), strict=True
+            ):
+                shown = repr(plain(value))
+                shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
+                findings.faults.setdefault(row, f"{shown} in column {self.name!r} {cause}.")
+
+    def _numbers(self, draft: Draft, findings: Findings, *, widen: bool) -> pa.Array:
+        """Text as int64 or float64. A column's unmistakable decimal marks decide what 1,234 and 1.234 mean."""
+        from panewise.columns.numbers import bits, read_numbers
+        from panewise.kernels import numbers as form
+
+        numbers = draft.numbers or read_numbers(draft.column)
+        seen, good = numbers.seen, ~bits(form.EMPTY, form.WORD) & 0xFFFF
+        if seen == bits(form.WHOLE) and not widen:
+            return column_of(numbers.wholes)
+        marks = self.learnt.get("marks", "")
+        marks += "".join(m for m, f in ((".", form.POINT), (",", form.COMMA)) if seen & bits(f) and m not in marks)
+        self.learnt["marks"] = marks
+        likely = decimal_of(draft.field)
+        chosen = likely[0] if likely.endswith("!") else None
+        for mark, sure, doubtful in ((".", form.POINT, form.POINT_OR_GROUP), (",", form.COMMA, form.COMMA_OR_GROUP)):
+            # With commas between fields, a point is a decimal point. A stray value must not change that.
+            stray = (chosen or mark) != mark or (mark == "," and likely == "." and "." in marks)
+            if seen & bits(sure) and stray:
+                good &= ~bits(sure)
+                self._refuse(draft, numbers.forms == sure, "has another decimal mark than the rest", findings)
+            if not seen & bits(doubtful) or chosen == mark:
+                continue
+            rows = numbers.forms == doubtful
+            if chosen or (mark == "," and (marks == "." or stray)):
+                numbers.floats[rows], numbers.forms[rows] = numbers.wholes[rows], form.PADDED
+                seen &= ~bits(doubtful)
+            elif (marks != ",") if mark == "," else (marks == "," and likely != "."):
+                good &= ~bits(doubtful)
+                self._refuse(
+                    draft, rows, "could be thousands or a fraction. Say which with decimal='.' or ','", findings
+                )
+        if seen & bits(form.WORD):
+            self._refuse(draft, numbers.forms == form.WORD, "is not a number, or is too large for 64 bits", findings)
+        valid = numbers.among(good) if seen & ~good else None
+        fractions = seen & good & ~bits(form.WHOLE, form.PADDED)
+        if valid is not None and not valid.any():
+            return pa.nulls(len(valid))
+        return column_of(numbers.floats if fractions or widen else numbers.wholes, valid=valid)
+
+    def _times(self, draft: Draft, instants: bool, zone: str, findings: Findings) -> pa.Array:
+        assert draft.times is not None
+        for form, cause in time.CAUSES.items():
+            if draft.times.seen & 1 << form:
+                self._refuse(draft, draft.times.forms == form, cause, findings)
+        return time.time_column(draft.times, instants, zone)

@@ -1,0 +1,172 @@
+"""Columns from Python's values, and the marks that tell the intake how a column's text was written."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import accumulate, chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import Bools, binary_column, column_of, valid_of
+
+TEXT = pa.large_string()
+_WRITTEN = b"written"
+BARE = b"bare"  # text that may stand for anything, as in CSV
+MIXED = b"mixed"  # values of several types, each as JSON
+_EPOCH = datetime(1970, 1, 1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_POSSIBLE_US = ((datetime.min - _EPOCH) // _MICROSECOND, (datetime.max - _EPOCH) // _MICROSECOND)
+
+
+def bare_field(name: str, decimal: str) -> pa.Field:
+    """`decimal` holds the marks that a fraction is likely to have; a "!" after one says that the user chose it."""
+    return pa.field(name, TEXT, metadata={_WRITTEN: BARE, b"decimal": decimal})
+
+
+def written(field: pa.Field) -> bytes | None:
+    return (field.metadata or {}).get(_WRITTEN)
+
+
+def decimal_of(field: pa.Field) -> str:
+    return str((field.metadata or {}).get(b"decimal", b".").decode())
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind.id in (TEXT.id, pa.string().id)
+
+
+def text_column(texts: Sequence[str], valid: Bools | None = None) -> pa.Array:
+    encoded = [text.encode(errors="backslashreplace") for text in texts]
+    offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int64, len(encoded) + 1)
+    return binary_column(offsets, np.frombuffer(b"".join(encoded), np.uint8), TEXT, valid)
+
+
+def with_nulls(column: pa.Array, valid: Bools) -> pa.Array:
+    """The column with nulls wherever `valid` is false."""
+    if valid.all():
+        return column
+    if column.offset or not (is_text(column.type) or pa.types.is_primitive(column.type)):
+        return column.take(column_of(np.arange(len(column)), valid=valid))
+    bitmap = pa.py_buffer(np.packbits(valid & valid_of(column), bitorder="little"))
+    return pa.Array.from_buffers(column.type, len(column), [bitmap, *column.buffers()[1:]])
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON can hold it."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if np.isfinite(value) else str(value)
+    if isinstance(value, Mapping):
+        return {str(name): plain(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(inner) for inner in value]
+    if isinstance(value, np.generic):
+        return plain(_native(value))
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+def _native(value: Any) -> Any:
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[us]").item()
+    if isinstance(value, datetime) and value != value:  # pandas' NaT
+        return None
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _family(kind: type) -> type:
+    for family in (str, bool, int, float, datetime, Mapping):
+        if issubclass(kind, family):
+            return family
+    return list if issubclass(kind, list | tuple) else kind
+
+
+def column_from(name: str, values: Sequence[Any]) -> tuple[pa.Field, pa.Array]:
+    """A column that loses nothing of the values. If no one type would, it is marked as mixed."""
+    kinds = set(map(type, values))
+    if not kinds <= {str, int, float, bool, dict, list, type(None)}:
+        values = [_native(value) for value in values]
+        kinds = set(map(type, values))
+    valid = np.array([value is not None for value in values], bool) if type(None) in kinds else None
+    try:
+        column = _uniform(values, {_family(kind) for kind in kinds if kind is not type(None)}, valid)
+    except (OverflowError, TypeError, ValueError, pa.ArrowException):
+        column = None
+    if column is not None:
+        return pa.field(name, column.type), column
+    texts = [json.dumps(plain(value), ensure_ascii=False) for value in values]
+    return pa.field(name, TEXT, metadata={_WRITTEN: MIXED}), text_column(texts, valid)
+
+
+def _uniform(values: Sequence[Any], families: set[type], valid: Bools | None) -> pa.Array | None:
+    def filled(filler: Any) -> Sequence[Any]:
+        return values if valid is None else [filler if value is None else value for value in values]
+
+    if not families:
+        return pa.nulls(len(values))
+    if families == {str}:
+        return text_column(filled(""), valid)
+    if families in ({int}, {float}, {bool}):
+        return column_of(np.array(filled(0), *families), valid=valid)
+    if families == {int, float}:
+        exact = all(abs(value) <= 2**53 for value in values if isinstance(value, int))
+        return column_of(np.array(filled(0), float), valid=valid) if exact else None
+    if families == {datetime}:
+        aware = next(value for value in values if value is not None).utcoffset() is not None
+        epoch = _UTC_EPOCH if aware else _EPOCH
+        micros = np.array([(value - epoch) // _MICROSECOND for value in filled(epoch)], np.int64)
+        return column_of(micros, pa.timestamp("us", "UTC" if aware else None), valid)
+    mask = None if valid is None else column_of(~valid)
+    if families == {Mapping}:
+        rows = filled({})
+        members = [
+            column_from(str(name), [row.get(name) for row in rows]) for name in dict.fromkeys(chain.from_iterable(rows))
+        ]
+        if not members:
+            return pa.nulls(len(values))
+        fields, columns = zip(*members, strict=True)
+        return pa.StructArray.from_arrays(columns, fields=fields, mask=mask)
+    if families == {list}:
+        field, items = column_from("item", list(chain.from_iterable(filled(()))))
+        offsets = np.fromiter(accumulate(map(len, filled(())), initial=0), np.int32)
+        return pa.ListArray.from_arrays(column_of(offsets), items, pa.list_(field), mask=mask)
+    if families <= {Decimal, int}:
+        texts = [format(Decimal(value), "f") for value in filled(0)]
+        scale = max(len(text.partition(".")[2]) for text in texts)
+        return text_column(texts, valid).cast(pa.decimal128(38, scale))
+    if families == {date}:
+        days = [value.toordinal() - _EPOCH.toordinal() for value in filled(_EPOCH)]
+        return column_of(np.array(days, np.int32), pa.date32(), valid)
+    return pa.array(values) if len(families) == 1 else None
+
+
+def batch_of(columns: Sequence[tuple[pa.Field, pa.Array]], count: int) -> pa.RecordBatch:
+    """Rows from their columns. The count is kept even if there is no column."""
+    if not columns:
+        return pa.RecordBatch.from_arrays([pa.nulls(count)], names=[""]).select([])
+    return pa.RecordBatch.from_arrays([column for _, column in columns], schema=pa.schema([f for f, _ in columns]))
+
+
+def unread(name: str, count: int) -> tuple[pa.Field, pa.Array]:
+    """A column that the job does not need. Only its name is kept, for messages."""
+    return pa.field(name, pa.null()), pa.nulls(count)
+
+
+def values_in(field: pa.Field, column: pa.Array) -> list[Any]:
+    """The values from which `column_from` would make this column."""
+    if written(field) == MIXED:
+        return [None if text is None else json.loads(text) for text in column.to_pylist()]
+    kind = column.type
+    if pa.types.is_struct(kind):
+        members = [values_in(member, inner) for member, inner in zip(kind, column.flatten(), strict=True)]
+        rows = zip(valid_of(column), *members, strict=True)
+        return [dict(zip(kind.names, row, strict=True)) if valid else None for valid, *row in rows]
+    if pa.types.is_timestamp(kind):  # to_pylist would import pandas
+        micros = column.cast(pa.timestamp("us", kind.tz), safe=False).view(pa.int64()).to_pylist()
+        epoch, (first, last) = _UTC_EPOCH if kind.tz else _EPOCH, _POSSIBLE_US
+        return [epoch + us * _MICROSECOND if us is not None and first <= us <= last else us for us in micros]
+    return list(column.to_pylist())

@@ -1,0 +1,75 @@
+"""What every format of records has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from panewise.columns.arrays import Bytes, Ints
+from panewise.columns.schema import Needs
+from panewise.runtime.endpoints import Parsed
+
+LONGEST_RECORD = 16 << 20
+TOO_LONG = f"The record is longer than the limit of {LONGEST_RECORD >> 20} MiB."
+NOT_UTF8 = "The text is not UTF-8. Name its encoding, such as encoding=gbk, encoding=cp1252 or encoding=utf-16."
+
+
+def count_lines(data: bytes, size: int) -> int:
+    if size < 4096:
+        return data.count(b"\n", 0, size)
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8, size) == ord("\n")))
+
+
+def legible(record: bytes) -> str:
+    """A record as text for the rejects output, whatever its bytes."""
+    return record.rstrip(b"\r\n").decode(errors="backslashreplace")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole records in UTF-8: the first `size` bytes of `data`, the last of which is a line feed."""
+
+    data: bytes
+    size: int
+    lines: int
+    place: Callable[[int], str]  # the position of a line, by its index here
+
+    @property
+    def array(self) -> Bytes:
+        return np.frombuffer(self.data, np.uint8, self.size)
+
+    def line_ends(self) -> Ints:
+        return np.flatnonzero(self.array == ord("\n"))
+
+
+class Format(ABC):
+    """It can be pickled, and several threads may parse with it at once."""
+
+    open_ended = True  # whether a later record may bring a new column
+
+    def begin(self, data: bytes, needs: Needs, name: str, notice: Callable[[str], None]) -> tuple["Format", int] | None:
+        """The format of the records after the header, and where they start; or None if the header is yet to come."""
+        return self, 0
+
+    def learnt(self) -> dict[str, Any]:
+        """What `begin` found, as JSON."""
+        return {}
+
+    def resume(self, learnt: dict[str, Any]) -> "Format":
+        return self
+
+    def cut(self, data: bytes) -> int:
+        """The length of the whole records at the start of `data`."""
+        return data.rfind(b"\n") + 1
+
+    @abstractmethod
+    def parse(self, chunk: Chunk, needs: Needs) -> Parsed:
+        """Split records into the needed columns. Others may be listed, with the null type."""
+
+    def parse_messages(self, values: Sequence[bytes], position: Callable[[int], str], needs: Needs) -> Parsed:
+        """Parse messages that hold a record each. `position` names a message by its index."""
+        lines = [value.rstrip(b"\r\n").replace(b"\n", b" ") for value in values]
+        data = b"\n".join([*lines, b""])
+        return self.parse(Chunk(data, len(data), len(lines), position), needs)

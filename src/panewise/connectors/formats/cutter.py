@@ -1,0 +1,114 @@
+"""Cutting a stream of bytes into pieces of whole records."""
+
+import codecs
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from panewise.columns.schema import Needs
+from panewise.columns.values import batch_of
+from panewise.connectors.formats.base import LONGEST_RECORD, NOT_UTF8, TOO_LONG, Chunk, Format, count_lines, legible
+from panewise.errors import InputError
+from panewise.operators.contract import Original
+from panewise.runtime.endpoints import Parsed
+
+BLOCK = 4 << 20
+Parse = Callable[[], Parsed]
+_NOT_TEXT = {
+    codecs.BOM_UTF16_LE: NOT_UTF8,
+    codecs.BOM_UTF16_BE: NOT_UTF8,
+    b"PK\x03\x04": "This is a zip archive or a workbook. Unpack it, or save the sheet as CSV.",
+    b"\x1f\x8b": "This is compressed with gzip. Give the file a name that ends in .gz, or unpack it.",
+    b"PAR1\x15": "This is Parquet, which is read from a file. Give its path, and format=parquet.",
+}
+
+
+def in_utf8(blocks: Iterable[bytes], encoding: str | None) -> Iterable[bytes]:
+    """Bytes that the encoding cannot read stay invalid, so that only their records are lost."""
+    if encoding is None:
+        return blocks
+    decode = codecs.getincrementaldecoder(encoding)("panewise.invalid").decode
+    return (decode(block).encode(errors="surrogatepass") for block in blocks)
+
+
+codecs.register_error("panewise.invalid", lambda error: ("\udcff", getattr(error, "end", 0)))
+
+
+class Cutter:
+    """Takes blocks of at most a few times `BLOCK` bytes. `place()` says how far its pieces have got."""
+
+    def __init__(
+        self, format: Format, name: str, needs: Needs, notice: Callable[[str], None], place: Any = None
+    ) -> None:
+        self._name, self._needs, self._notice = name, needs, notice
+        self.offset, self._line, self._learnt = place or (0, 0, None)
+        self._format = format if self._learnt is None else format.resume(self._learnt)
+        self._waiting: list[bytes] = []  # the start of a record
+        self._held = 0
+        self._skipped: tuple[Original, int] | None = None  # a record that is too long, and its length so far
+
+    def place(self) -> list[Any]:
+        return [self.offset, self._line, self._learnt]
+
+    @property
+    def taken(self) -> int:
+        """How many bytes it has been given."""
+        return int(self.offset + self._held + (self._skipped[1] if self._skipped else 0))
+
+    def feed(self, block: bytes) -> Iterator[Parse]:
+        end = block.find(b"\n")
+        if self._skipped is None and self._held + (len(block) if end < 0 else end) > LONGEST_RECORD:
+            data = b"".join([*self._waiting, block])
+            self._waiting, self._held = [], 0
+            while len(data) > LONGEST_RECORD and (size := data.rfind(b"\n", 0, LONGEST_RECORD) + 1) > 0:
+                yield self._piece(data, size)  # a quote that is still open will not be closed
+                data = data[size:]
+            block, end = data, data.find(b"\n")
+            if (len(block) if end < 0 else end) >= LONGEST_RECORD:
+                self._skipped = Original(f"{self._name}, line {self._line + 1}", legible(block[:1000])), 0
+                yield partial(Parsed, batch_of([], 0), lambda indices: [], [(self._skipped[0], TOO_LONG)])
+        if self._skipped is not None:
+            original, length = self._skipped
+            if end < 0:
+                self._skipped = original, length + len(block)
+                return
+            self.offset, self._line, self._skipped = self.offset + length + end + 1, self._line + 1, None
+            block = block[end + 1 :]
+        self._waiting.append(block)
+        self._held += len(block)
+        if end >= 0:
+            yield from self._cut(b"".join(self._waiting), last=False)
+
+    def finish(self) -> Iterator[Parse]:
+        """The input has ended, so its last line is whole even without a line feed."""
+        if self._held:
+            data = b"".join(self._waiting)
+            yield from self._cut(data if data.endswith(b"\n") else data + b"\n", last=True)
+
+    def _cut(self, data: bytes, *, last: bool) -> Iterator[Parse]:
+        starting = self._learnt is None
+        if starting:
+            data = self._begin(data)
+        size = 0 if self._learnt is None else len(data) if last else self._format.cut(data)
+        self._waiting, self._held = [data[size:]], len(data) - size
+        if size or (starting and self._learnt is not None):
+            yield self._piece(data, size)
+
+    def _begin(self, data: bytes) -> bytes:
+        for magic, cause in _NOT_TEXT.items():
+            if data.startswith(magic):
+                raise InputError(f"{self._name}: {cause}")
+        start = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
+        begun = self._format.begin(data[start:], self._needs, self._name, self._notice)
+        if begun is None:
+            start = data.rfind(b"\n") + 1
+        else:
+            self._format, self._learnt, start = begun[0], begun[0].learnt(), start + begun[1]
+        self.offset, self._line = self.offset + start, self._line + count_lines(data, start)
+        return data[start:]
+
+    def _piece(self, data: bytes, size: int) -> Parse:
+        name, first = self._name, self._line + 1
+        chunk = Chunk(data, size, count_lines(data, size), lambda line: f"{name}, line {first + line}")
+        self.offset, self._line = self.offset + size, self._line + chunk.lines
+        return partial(self._format.parse, chunk, self._needs)

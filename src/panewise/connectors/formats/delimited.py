@@ -1,0 +1,244 @@
+"""CSV and its relatives."""
+
+import csv
+import re
+import tempfile
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from itertools import accumulate, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import Ints, binary_column, column_of, frozen, true_of
+from panewise.columns.records import MOST_COLUMNS
+from panewise.columns.schema import Needs
+from panewise.columns.values import TEXT, bare_field, batch_of, text_column, unread
+from panewise.connectors.formats.base import NOT_UTF8, Chunk, Format, count_lines, legible
+from panewise.errors import InputError
+from panewise.operators.contract import Original
+from panewise.runtime.endpoints import Parsed
+
+_TITLE_LINES = 50  # how far down the header may be
+
+
+@dataclass(frozen=True)
+class Delimited(Format):
+    """An option that is None follows from the top of the input."""
+
+    open_ended = False
+
+    header: bool | None = None
+    names: tuple[str, ...] | None = None
+    delimiter: str | None = None
+    quote: str = '"'
+    null: str | None = None
+    decimal: str | None = None
+    trim: bool | None = None
+    multiline: bool = True
+
+    def learnt(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def resume(self, learnt: dict[str, Any]) -> Format:
+        return Delimited(**{**learnt, "names": tuple(learnt["names"])})
+
+    def begin(self, data: bytes, needs: Needs, name: str, notice: Callable[[str], None]) -> tuple[Format, int] | None:
+        if self.names is not None and self.header is False:
+            return replace(self, delimiter=self.delimiter or ","), 0
+        sought = set(needs.uses) if self.names is None else {column.casefold() for column in self.names}
+        dialect = replace(self, delimiter=self.delimiter or ",")
+        top = list(islice(dialect._records(data), 1))
+        if not top:
+            return None
+        if len(top[0][2]) < 2 or not _named(top[0][2], sought):
+            if self.delimiter is None:
+                dialect = replace(self, delimiter=_delimiter_of(data))
+            top = list(islice(dialect._records(data), _TITLE_LINES)) or top
+        start, end, cells = max(top, key=lambda r: (_named(r[2], sought), sum(map(bool, map(str.strip, r[2]))) > 1))
+        if self.header is False:
+            return replace(dialect, names=_distinct([""] * len(top[0][2]), set(), name)), 0
+        given = {cell.strip().casefold() for cell in cells}
+        if self.names is not None and not (sought <= given or given <= sought):
+            return dialect, top[0][1] if self.header else 0
+        if re.search("[\udc80-\udcff\0]", "".join(cells)):
+            raise InputError(f"{name}, line {count_lines(data, start) + 1}: {NOT_UTF8}")
+        if start > top[0][0]:
+            notice(f"{name}: taking line {count_lines(data, start) + 1} as the header, and what is above as a title.")
+        spaced = re.search(
+            f"{re.escape(dialect.delimiter or '')} | {re.escape(dialect.delimiter or '')}", legible(data[start:end])
+        )
+        trim = bool(spaced) if self.trim is None else self.trim
+        return replace(dialect, names=_distinct([cell.strip() for cell in cells], sought, name), trim=trim), end
+
+    def _records(self, data: bytes) -> Iterator[tuple[int, int, list[str]]]:
+        """The records that are not blank, each with where it starts and ends."""
+        start = end = 0
+
+        def lines() -> Iterator[str]:
+            nonlocal end
+            while (found := data.find(b"\n", end)) >= 0:
+                line, end = data[end : found + 1], found + 1
+                yield line.decode(errors="surrogateescape").replace("\r", "")
+
+        try:
+            for cells in self._reader(lines(), trim=True):
+                if any(map(str.strip, cells)):
+                    yield start, end, cells
+                start = end
+        except csv.Error:  # a field too long to be a name
+            yield start, end, [""]
+
+    def _reader(self, lines: Iterator[str], trim: bool) -> Iterator[list[str]]:
+        delimiter = self.delimiter or ","
+        return csv.reader(
+            lines, delimiter=delimiter, quotechar=self.quote or None, skipinitialspace=trim and delimiter != " "
+        )
+
+    def cut(self, data: bytes) -> int:
+        size = data.rfind(b"\n") + 1
+        if not (self.multiline and self.quote and data.find(self.quote.encode(), 0, size) >= 0):
+            return size
+        from panewise.kernels.delimited import OPEN_QUOTE
+
+        starts, counts, _ = self._split(Chunk(data, size, count_lines(data, size), str), [])
+        return int(starts[np.append(counts == OPEN_QUOTE, True).argmax()])
+
+    def _split(self, chunk: Chunk, wanted: list[int]) -> tuple[Any, Any, Any]:
+        from panewise.kernels.delimited import split_records
+
+        slots = np.full(len(self.names or ()), -1, np.int64)
+        slots[wanted] = range(len(wanted))
+        starts, counts = np.empty(chunk.lines + 1, np.int32), np.empty(chunk.lines, np.int32)
+        spans = np.empty((len(wanted), min(chunk.lines, chunk.size // len(slots)) + 1, 2), np.int32)
+        delimiter, quote = ord(self.delimiter or ","), ord(self.quote) if self.quote else 255
+        records, rows = split_records(chunk.array, delimiter, quote, self.multiline, slots, starts, counts, spans)
+        return starts[: records + 1], counts[:records], spans[:, :rows]
+
+    def _column(self, chunk: Chunk, spans: Any) -> pa.Array:
+        from panewise.kernels.delimited import gather
+        from panewise.kernels.scanning import SHORT
+
+        length = int((spans[:, 1] - spans[:, 0]).sum())
+        offsets, text = np.empty(len(spans) + 1, np.int64), np.empty(length + SHORT, np.uint8)
+        gather(chunk.array, spans, ord(self.quote) if self.quote else -1, bool(self.trim), offsets, text)
+        return binary_column(offsets, frozen(text[: offsets[-1]]), TEXT)
+
+    def parse(self, chunk: Chunk, needs: Needs) -> Parsed:
+        from panewise.kernels.delimited import BAD_QUOTE, BLANK, OPEN_QUOTE
+
+        names = self.names or ()
+        wanted = [index for index, name in enumerate(names) if needs.use_of(name) is not None]
+        starts, counts, spans = self._split(chunk, wanted)
+        columns = {index: self._column(chunk, spans[slot]) for slot, index in enumerate(wanted)}
+        records = np.flatnonzero(counts == len(names))
+        causes = {OPEN_QUOTE: "A quote is not closed.", BAD_QUOTE: "A quoted field has text after its closing quote."}
+        faults = {
+            record: causes.get(count := int(counts[record]), f"The line has {count} fields, and not {len(names)}.")
+            for record in (
+                np.flatnonzero((counts != len(names)) & (counts != BLANK)).tolist()
+                if len(records) < len(counts)
+                else ()
+            )
+        }
+        if not chunk.data.isascii() and (garbled := _garbled(columns.values())):
+            faults |= dict.fromkeys(records[garbled].tolist(), NOT_UTF8)
+            kept = np.delete(np.arange(len(records)), garbled)
+            records, columns = records[kept], {index: column.take(column_of(kept)) for index, column in columns.items()}
+        line_ends = cache(chunk.line_ends)
+
+        def originals(which: Ints, contents: Callable[[bytes], Any]) -> list[Original]:
+            lines = which if len(counts) == chunk.lines else np.searchsorted(line_ends(), starts[which])
+            found = zip(lines.tolist(), starts[which].tolist(), starts[which + 1].tolist(), strict=True)
+            return [Original(chunk.place(line), contents(chunk.data[start:end])) for line, start, end in found]
+
+        decimal = f"{self.decimal}!" if self.decimal else "." if self.delimiter == "," else ".,"
+        rows = [
+            (bare_field(name, decimal), self._nulled(columns[index]))
+            if index in columns
+            else unread(name, len(records))
+            for index, name in enumerate(names)
+        ]
+        broken = originals(np.array(list(faults), np.int64), legible) if faults else []
+        return Parsed(
+            batch_of(rows, len(records)),
+            lambda indices: originals(records[indices], self._fields),
+            list(zip(broken, faults.values(), strict=True)),
+        )
+
+    def _nulled(self, column: pa.Array) -> pa.Array:
+        if self.null is None:
+            return column
+        import pyarrow.compute as pc
+
+        nulls = true_of(pc.equal(column, text_column([self.null])[0]))
+        return column.take(column_of(np.arange(len(column)), valid=~nulls)) if nulls.any() else column
+
+    def _fields(self, record: bytes) -> dict[str, str | None] | str:
+        text = legible(record)
+        try:
+            cells = next(self._reader(iter([text]), bool(self.trim)))
+            return {
+                name: None if cell == self.null else cell for name, cell in zip(self.names or (), cells, strict=True)
+            }
+        except (csv.Error, ValueError):
+            return text
+
+    def parse_messages(self, values: Sequence[bytes], position: Callable[[int], str], needs: Needs) -> Parsed:
+        lines = [value.rstrip(b"\r\n") for value in values]
+        data = b"\n".join([*lines, b""])
+        count = count_lines(data, len(data))
+        if count == len(lines):
+            return replace(self, multiline=False).parse(Chunk(data, len(data), count, position), needs)
+        ends = list(accumulate(line.count(b"\n") + 1 for line in lines))
+        chunk = Chunk(data, len(data), count, lambda line: position(bisect_right(ends, line)))
+        return replace(self, multiline=True).parse(chunk, needs)
+
+
+def _named(cells: list[str], sought: set[str]) -> int:
+    return len({cell.strip().casefold() for cell in cells} & sought)
+
+
+def _distinct(names: list[str], sought: set[str], source: str) -> tuple[str, ...]:
+    if len(names) > MOST_COLUMNS:
+        raise InputError(f"{source} has {len(names):,} columns. The limit is {MOST_COLUMNS:,}.")
+    seen: Counter[str] = Counter()
+    for index, name in enumerate(names):
+        name = name or f"column{index}"
+        seen[name] += 1
+        if seen[name] > 1 and name.casefold() in sought:
+            raise InputError(f"{source} has two columns named {name!r}. Rename one, or give names and header=true.")
+        names[index] = name if seen[name] == 1 else f"{name} ({seen[name]})"
+    return tuple(names)
+
+
+def _delimiter_of(data: bytes) -> str:
+    import duckdb
+
+    sample = data[: data.rfind(b"\n", 0, 1 << 16) + 1].decode(errors="replace")
+    settings: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=settings) as database:
+        path = Path(folder, "top.csv")
+        path.write_text("\n".join(line for line in sample.splitlines() if line.strip()) + "\n", encoding="utf-8")
+        try:
+            query = "SELECT Delimiter FROM sniff_csv(?, all_varchar = true, null_padding = true, strict_mode = false)"
+            return str(database.execute(query.replace("?", "'" + str(path).replace("'", "''") + "'")).fetchall()[0][0])
+        except duckdb.Error:
+            return ","
+
+
+def _garbled(columns: Any) -> list[int]:
+    """The rows that are not UTF-8."""
+    rows: set[int] = set()
+    for column in columns:
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid:
+            values = column.view(pa.large_binary()).to_pylist()
+            rows.update(row for row, value in enumerate(values) if value.decode(errors="ignore").encode() != value)
+    return sorted(rows)

@@ -1,0 +1,134 @@
+"""The options of sources, which come from Python, from DDL or, as text, from a URL."""
+
+import codecs
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from panewise.connectors.formats.base import Format
+from panewise.connectors.formats.delimited import Delimited
+from panewise.connectors.formats.lines import JsonLines, Rejects, Text
+from panewise.connectors.formats.unnamed import Unnamed
+from panewise.errors import UsageError, did_you_mean
+
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "text", "rejects")
+_ALIASES = {"json": "jsonl", "ndjson": "jsonl", "raw": "text", "pq": "parquet", "tab": "tsv"}
+_FLAGS = {"true": True, "1": True, "yes": True, "": True, "false": False, "0": False, "no": False}
+
+
+def format_named(name: str) -> str | None:
+    name = _ALIASES.get(name.lower(), name.lower())
+    return name if name in FORMATS else None
+
+
+def _format(value: Any) -> str:
+    if name := format_named(str(value)):
+        return name
+    raise ValueError(f"one of {', '.join(FORMATS)}")
+
+
+def _flag(value: Any) -> bool:
+    if str(value).lower() not in _FLAGS:
+        raise ValueError("true or false")
+    return _FLAGS[str(value).lower()]
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    names = tuple(
+        map(str.strip, value.split(",")) if isinstance(value, str) else value if isinstance(value, Iterable) else ()
+    )
+    if not names or not all(name and isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise ValueError("distinct names, such as 'ts,page'")
+    return names
+
+
+def _character(value: Any) -> str:
+    value = "\t" if value in ("\\t", "tab") else value
+    if not isinstance(value, str) or len(value.encode()) != 1 or value in "\r\n":
+        raise ValueError("one ASCII character")
+    return value
+
+
+def _decimal(value: Any) -> str:
+    if value not in (".", ","):
+        raise ValueError("'.' or ','")
+    return str(value)
+
+
+def _encoding(value: Any) -> str | None:
+    try:
+        "".encode(value)
+    except (LookupError, TypeError):
+        raise ValueError("the name of an encoding, such as 'gbk' or 'cp1252'") from None
+    name = codecs.lookup(value).name
+    return None if name.startswith("utf-8") else name
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("header", "trim", "multiline", "follow", "skip_bad", "watermarked"), _flag),
+    "format": _format,
+    "names": _names,
+    "delimiter": _character,
+    "quote": lambda value: value and _character(value),
+    "null": str,
+    "decimal": _decimal,
+    "encoding": _encoding,
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    format: str | None = None
+    header: bool | None = None
+    names: tuple[str, ...] | None = None
+    delimiter: str | None = None
+    quote: str = '"'
+    null: str | None = None
+    decimal: str | None = None
+    trim: bool | None = None
+    multiline: bool | None = None
+    encoding: str | None = None
+    follow: bool = False
+    skip_bad: bool = False
+    watermarked: bool = False
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Options":
+        values = {}
+        for name, value in given.items():
+            if name not in _READERS:
+                known = sorted(_READERS.keys() - {"watermarked"})
+                raise UsageError(
+                    f"A source has no option {name!r}.{did_you_mean(name, known)} It has: {', '.join(known)}."
+                )
+            try:
+                values |= {} if value is None else {name: _READERS[name](value)}
+            except ValueError as error:
+                raise UsageError(f"{name}={value!r} must be {error}.") from None
+        options = cls(**values)
+        if options.delimiter == options.quote:
+            raise UsageError(f"delimiter and quote are both {options.quote!r}. Change one.")
+        return options
+
+    def records(self, default: str, *, live: bool) -> Format:
+        """The parser for these options. Unless told, a live input has a record on each line, or else one stray quote
+        would hold up every row after it."""
+        name = self.format or default
+        if name in ("csv", "tsv", "unnamed"):
+            delimiter = self.delimiter or ("\t" if name == "tsv" else None)
+            multiline = not live if self.multiline is None else self.multiline
+            delimited = Delimited(
+                self.header, self.names, delimiter, self.quote, self.null, self.decimal, self.trim, multiline
+            )
+            return Unnamed(delimited) if name == "unnamed" else delimited
+        if name == "parquet":
+            raise UsageError("Parquet is read from whole files only. Give a file's path, or another format.")
+        return Text(self.names or ("line",)) if name == "text" else Rejects() if name == "rejects" else JsonLines()
+
+    def __str__(self) -> str:
+        """Those that change what is read, for a job's description."""
+        shown = {name: value for name, value in vars(self).items() if value != getattr(Options, name)}
+        listed = ", ".join(
+            f"{name}={value!r}" for name, value in shown.items() if name not in ("watermarked", "skip_bad")
+        )
+        return f" ({listed})" if listed else ""

@@ -1,0 +1,84 @@
+"""Reading dates and times that are written in digits."""
+
+import numpy as np
+from numba import njit
+
+from panewise.columns.arrays import Bytes, Ints
+
+EMPTY = 0
+ZONELESS = 1
+INSTANT = 2
+TWO_WAYS = 3  # day first or month first
+OTHER = 4
+
+_DAYS_BEFORE = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def read_times(offsets: Ints, data: Bytes, forms: Bytes, micros: Ints) -> int:
+    """Fill in each value's form and its microseconds since 1970. Returns the set of forms seen, as bits.
+
+    A value is cut into runs of digits, each with the byte that follows it: a date, then perhaps a time of day to
+    the minute or finer, then perhaps Z or an offset.
+    """
+    runs, widths, follows = np.empty(12, np.int64), np.empty(12, np.int64), np.empty(12, np.int64)
+    seen = 0
+    for row in range(len(forms)):
+        at, end = offsets[row], offsets[row + 1]
+        form, count = EMPTY if at == end else OTHER, 0
+        zulu = at < end and (data[end - 1] | 32) == 122
+        end -= zulu
+        while at < end and count < 10:
+            start, run = at, 0
+            while at < end and np.uint64(np.int64(data[np.uint64(at)]) - 48) < np.uint64(10):
+                run = run * 10 + (np.int64(data[np.uint64(at)]) - 48)
+                at += 1
+            if at == start or at - start > 9 or at == end - 1:
+                count = 0
+                break
+            if at < end and count > 3 and data[at] == 32 and (data[at + 1] == 43 or data[at + 1] == 45):
+                at += 1
+            runs[count], widths[count], follows[count] = run, at - start, data[at] if at < end else 0
+            widths[count] -= data[at - 1] == 32
+            count += 1
+            at += 1
+        micros[row] = 0
+        if count >= 3 and at >= end and follows[0] == follows[1] and 45 <= follows[0] <= 47:
+            year_first = widths[0] == 4
+            year, month, day = runs[0 if year_first else 2], runs[1], runs[2 if year_first else 0]
+            good = widths[1] <= 2 and (widths[2] <= 2 if year_first else widths[2] == 4 and widths[0] <= 2)
+            two_ways = good and not year_first and follows[0] != 46
+            clock, used, instant = 0, 3, False
+            if count >= 5 and follows[3] == 58 and ((follows[2] | 32) == 116 or follows[2] == 32):
+                good = good and runs[3] < 24 and runs[4] < 60 and widths[3] <= 2 and widths[4] == 2
+                clock, used, instant = (runs[3] * 60 + runs[4]) * 60_000_000, 5, zulu
+                if follows[4] == 58:
+                    good = good and runs[5] < 60 and widths[5] == 2
+                    clock, used = clock + runs[5] * 1_000_000, 6
+                    if (follows[5] | 2) == 46:
+                        nanos = runs[6]
+                        for _ in range(9 - widths[6]):
+                            nanos *= 10
+                        clock, used = clock + nanos // 1000, 7
+                sign = 44 - follows[used - 1]
+                if abs(sign) == 1 and not zulu:
+                    hours, minutes = runs[used], 0
+                    if widths[used] == 4:
+                        hours, minutes = hours // 100, hours % 100
+                    elif widths[used] == 2 and follows[used] == 58 and widths[used + 1] == 2:
+                        used += 1
+                        minutes = runs[used]
+                    good = good and hours < 24 and minutes < 60 and widths[used] % 2 == 0
+                    clock, used, instant = clock - sign * (hours * 60 + minutes) * 60_000_000, used + 1, True
+            if two_ways:
+                form = TWO_WAYS
+            elif good and used == count and instant >= zulu and year > 0 and 1 <= month <= 12:
+                leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
+                if 1 <= day <= _DAYS_BEFORE[month] - _DAYS_BEFORE[month - 1] + (leap and month == 2):
+                    past = year - 1
+                    days = past * 365 + past // 4 - past // 100 + past // 400 - 719_162
+                    days += _DAYS_BEFORE[month - 1] + (leap and month > 2) + day - 1
+                    form, micros[row] = INSTANT if instant else ZONELESS, days * 86_400_000_000 + clock
+        forms[row] = form
+        seen |= 1 << form
+    return seen

@@ -1,0 +1,195 @@
+"""The operators that give rows their times and marks."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import Bools, Ints, frozen, valid_of, values_of
+from panewise.columns.inferred import TimeReader, natural
+from panewise.columns.reader import Findings
+from panewise.columns.schema import find
+from panewise.columns.times import PER_SECOND
+from panewise.errors import InputError
+from panewise.operators.clock_guard import ClockGuard
+from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot
+from panewise.windows.durations import HOUR_MS
+from panewise.windows.grid import FOREVER, NEVER
+from panewise.windows.zones import wall_times
+
+_IDLE_STEP_MS = 100
+
+
+class NoTime(Operator):
+    def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        yield batch
+
+
+class WallTime(Operator):
+    """Processing time. It stands still rather than follow a wall clock that is set back."""
+
+    def __init__(self, zone: str) -> None:
+        self._zone, self._now = zone, NEVER
+
+    def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        now = self._now = max(self._now, batch.now)
+        times, marks = frozen(np.full(len(batch), now)), frozen(np.full(len(batch), now - 1))
+        yield replace(batch, times=times, marks=marks, watermark=max(batch.watermark, now - 1), zone=self._zone)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot({"now": self._now})
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._now = snapshot.shared["now"]
+
+
+class Watermarks(Operator):
+    """Event time. The watermark trails the least of the greatest times of the partitions that hold it back."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        ledger: Ledger,
+        reader: TimeReader,
+        delay_ms: int | None,
+        idle_ms: int | None,
+        *,
+        live: bool,
+        strict: bool,
+    ) -> None:
+        self._field = find(layout.schema, reader.name)
+        self._index = layout.schema.get_field_index(self._field.name)
+        self._ledger, self._reader, self._delay_ms, self._idle_ms = ledger, reader, delay_ms, idle_ms
+        self._live, self._strict = live, strict
+        self._watermark = NEVER
+        self._greatest: dict[str, int] = {}  # by partition
+        self._holding: frozenset[str] = frozenset()
+        self._guard = ClockGuard()
+        self._last_partition = ""
+        self._last_row_at: int | None = None
+        self._now = 0
+
+    def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        batch, times, zone = self._timed(batch)
+        self._now, self._holding = batch.now, batch.progress.holding
+        marks = times
+        if self._last_row_at is None and self._greatest:
+            self._last_row_at = batch.now
+        if len(times):
+            marks = self._marks(batch, times, zone)
+            self._last_partition, self._last_row_at = batch.progress.partition, batch.now
+        if (deadline := self._guard.deadline()) is not None and batch.now >= deadline:
+            self._greatest[self._last_partition] = self._guard.follow(batch.now)
+        self._watermark = max(self._watermark, batch.watermark, self._reached())
+        yield Batch(
+            batch.rows,
+            frozen(times),
+            frozen(marks),
+            self._watermark,
+            batch.now,
+            zone,
+            batch.origin,
+            batch.ids,
+            batch.progress,
+        )
+
+    def _timed(self, batch: Batch) -> tuple[Batch, Ints, str | None]:
+        """The rows that have a time, with that column as timestamps; their times; and the zone to show them in."""
+        column = batch.rows.column(self._index)
+        findings = Findings(self._ledger.notice)
+        if not pa.types.is_timestamp(column.type):
+            column = self._reader.settle(self._reader.draft(self._field, natural(column)), findings)
+            batch = replace(batch, rows=batch.rows.set_column(self._index, self._field.name, column))
+        if column.null_count:
+            timed = valid_of(column)
+            self._reject(batch, ~timed, findings.faults)
+            batch = batch.take(np.flatnonzero(timed))
+            column = batch.rows.column(self._index)
+        if column.type == pa.null():
+            return batch, NO_INTS, self._reader.zone
+        times, per_second = values_of(column, np.int64), PER_SECOND[column.type.unit]
+        if per_second != 1000:
+            times = times * 1000 if per_second == 1 else times // (per_second // 1000)
+        return batch, times, self._reader.zone if column.type.tz else None
+
+    def _reject(self, batch: Batch, untimed: Bools, faults: dict[int, str]) -> None:
+        for row, cause in sorted(faults.items()):
+            if self._strict:
+                raise InputError(f"{batch.originals(np.array([row]))[0].position}: {cause}")
+            untimed[row] = False
+            self._ledger.reject(batch, np.array([row]), "unreadable", cause)
+        self._ledger.reject(batch, np.flatnonzero(untimed), "no time", f"Column {self._field.name!r} has no value.")
+
+    def _marks(self, batch: Batch, times: Ints, zone: str | None) -> Ints:
+        if self._delay_ms is None:
+            return np.full(len(times), self._watermark)
+        partition = batch.progress.partition
+        if self._live and not batch.progress.trusted:
+            times = self._screened(batch, times, zone)
+        greatest = np.empty(len(times) + 1, np.int64)
+        greatest[0], greatest[1:] = self._greatest.get(partition, NEVER), times
+        np.maximum.accumulate(greatest, out=greatest)
+        self._greatest[partition] = int(greatest[-1])
+        others = min((self._greatest.get(other, NEVER) for other in self._holding - {partition}), default=FOREVER)
+        marks = greatest[:-1]
+        if others < FOREVER:
+            np.minimum(marks, others, out=marks)
+        marks -= self._delay_ms
+        marks[: np.searchsorted(marks, self._watermark)] = self._watermark
+        self._watermark = int(marks[-1])
+        return marks
+
+    def _screened(self, batch: Batch, times: Ints, zone: str | None) -> Ints:
+        local = zone is None and self._reader.zone != "UTC"
+        wall = int(wall_times(self._reader.zone, np.array([batch.now]))[0]) if local else batch.now
+        counting, ahead = self._guard.screen(times, wall, batch.now)
+        if ahead:
+            position = batch.originals(np.array(ahead[:1]))[0].position
+            self._ledger.notice(
+                f"A row is {(int(times[ahead[0]]) - wall) / HOUR_MS:,.1f} hours ahead of the clock ({position}). "
+                "It counts in its own window, but moves the watermark only if the whole stream follows."
+            )
+        return counting
+
+    def _reached(self) -> int:
+        if self._delay_ms is None or not self._greatest:
+            return NEVER
+        reached = max(self._greatest.values())
+        if (
+            self._idle_ms is not None
+            and self._last_row_at is not None
+            and self._now - self._last_row_at >= self._idle_ms
+        ):
+            reached += (self._now - self._last_row_at) * (reached > NEVER)
+        elif self._holding:
+            reached = min(self._greatest.get(partition, NEVER) for partition in self._holding)
+        return reached - self._delay_ms
+
+    def waiting_for(self) -> str | None:
+        """The partition that holds the watermark back."""
+        return min(sorted(self._holding), key=lambda name: self._greatest.get(name, NEVER), default=None) or None
+
+    def next_wakeup(self) -> int | None:
+        wakeups = [self._guard.deadline()]
+        if self._idle_ms is not None and self._last_row_at is not None:
+            wakeups.append(max(self._last_row_at + self._idle_ms, self._now + _IDLE_STEP_MS))
+        return min((wakeup for wakeup in wakeups if wakeup is not None), default=None)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            {
+                "watermark": self._watermark,
+                "greatest": dict(self._greatest),
+                "clock": asdict(self._guard),
+                "last_partition": self._last_partition,
+                "reader": self._reader.state(),
+            }
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Silence is counted anew, since a job that was down has not been listening."""
+        shared = snapshot.shared
+        self._watermark, self._greatest = shared["watermark"], dict(shared["greatest"])
+        self._guard, self._last_partition = ClockGuard(**shared["clock"]), shared["last_partition"]
+        self._reader.restore(shared["reader"])

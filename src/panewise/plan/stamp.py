@@ -1,0 +1,74 @@
+"""The step that gives rows their time, and the stream its watermark."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from panewise.columns.inferred import TimeReader
+from panewise.columns.schema import Needs, Use
+from panewise.errors import UsageError
+from panewise.operators.contract import Layout, Ledger, Operator
+from panewise.operators.watermarks import NoTime, WallTime, Watermarks
+from panewise.plan.node import Node, scans
+from panewise.runtime.endpoints import Reading
+from panewise.windows.durations import spell
+from panewise.windows.zones import zone_info
+
+
+@dataclass(frozen=True)
+class ProcessingTime:
+    """In place of a time column: a row's time is when it arrives."""
+
+    def __repr__(self) -> str:
+        return "PROCESSING_TIME"
+
+
+PROCESSING_TIME = ProcessingTime()
+
+
+@dataclass(frozen=True, eq=False)
+class Stamp(Node):
+    time: str | ProcessingTime | None
+    delay_ms: int | None  # how far the watermark is behind the greatest time; None if it waits for the end of input
+    live: bool
+    reading: Reading
+    idle_ms: int | None = None  # after this much silence, the watermark moves on with the wall clock
+
+    def __post_init__(self) -> None:
+        zone_info(self.reading.zone)
+        if self.reading.time_unit not in (None, "s", "ms", "us", "ns"):
+            raise UsageError(f"time_unit={self.reading.time_unit!r} must be 's', 'ms', 'us' or 'ns'.")
+        if isinstance(self.time, str) and self.live and self.delay_ms is None:
+            raise UsageError(
+                "A live input needs a watermark: how long to wait for rows that come out of order. "
+                "Give watermark='5s' in Python, --watermark 5s on the command line, or WATERMARK FOR in DDL."
+            )
+
+    def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
+        reading = self.reading
+        if not isinstance(self.time, str):
+            return NoTime() if self.time is None else WallTime(reading.zone)
+        reader = TimeReader(self.time, reading.zone, reading.time_unit, reading.time_format)
+        strict = not any(scan.source.skip_bad for scan in scans(self)) and not self.live
+        return Watermarks(layouts[0], ledger, reader, self.delay_ms, self.idle_ms, live=self.live, strict=strict)
+
+    def needs(self, after: Needs, side: int) -> Needs:
+        return after.using([(self.time, Use.TIME)]) if isinstance(self.time, str) else after
+
+    def __str__(self) -> str:
+        if not isinstance(self.time, str):
+            return "leave rows untimed" if self.time is None else f"time rows as they arrive, in {self.reading.zone}"
+        reading = self.reading
+        return ", ".join(
+            filter(
+                None,
+                [
+                    f"time rows by {self.time!r} in {reading.zone}",
+                    reading.time_unit and f"counted in {reading.time_unit}",
+                    reading.time_format and f"written as {reading.time_format!r}",
+                    "waiting for the end of input"
+                    if self.delay_ms is None
+                    else f"with a watermark {spell(self.delay_ms)} behind",
+                    None if self.idle_ms is None else f"moving on after {spell(self.idle_ms)} of silence",
+                ],
+            )
+        )

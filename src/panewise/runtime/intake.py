@@ -1,0 +1,156 @@
+"""The one place where rows enter: columns get their types, and rows that cannot be read are set aside."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import frozen, valid_of
+from panewise.columns.declared import DeclaredReader
+from panewise.columns.inferred import Inference
+from panewise.columns.reader import Draft, Findings, Reader
+from panewise.columns.records import MOST_COLUMNS
+from panewise.columns.schema import Needs
+from panewise.columns.values import batch_of
+from panewise.errors import InputError, UnknownColumn
+from panewise.operators.contract import Batch, Ledger, Original
+from panewise.plan.node import Scan
+from panewise.runtime.endpoints import Parsed, Piece
+from panewise.windows.grid import NEVER
+
+_NO_ROWS = Parsed(batch_of([], 0), lambda indices: [])
+
+
+@dataclass(frozen=True)
+class Prepared:
+    piece: Piece
+    parsed: Parsed
+    drafts: dict[str, Draft]  # of the needed columns
+
+
+class Intake:
+    def __init__(self, scan: Scan, needs: Needs) -> None:
+        reading = scan.reading
+        self._source, self._needs, self._declared = scan.source, needs, reading.declared
+        self._inference = Inference(
+            lambda path: needs.uses.get(path.casefold()),
+            reading.zone,
+            reading.time_unit,
+            reading.time_format,
+            loose=scan.source.open_ended,
+        )
+        self._readers: dict[str, Reader] = {}
+        self._names: list[str] = []  # of the batches' columns
+        self._schema = pa.schema([])
+        self.read = 0
+        if self._declared is not None:
+            self._take_names(self._declared.names)
+
+    def prepare(self, piece: Piece) -> Prepared:
+        """Parse a piece and do what can be done without knowing earlier pieces. Safe on several threads at once."""
+        parsed = _NO_ROWS if piece.parse is None else piece.parse()
+        drafts = {
+            field.name: reader.draft(field, column)
+            for field, column in zip(parsed.rows.schema, parsed.rows.columns, strict=True)
+            if (reader := self._reader(self._spelling(field.name, parsed.rows.schema)))
+        }
+        return Prepared(piece, parsed, drafts)
+
+    def admit(self, prepared: Prepared, ledger: Ledger, now: int) -> Batch:
+        """Finish a piece. Called in the order of the pieces."""
+        parsed, findings = prepared.parsed, Findings(ledger.notice)
+        count = parsed.rows.num_rows
+        drafts = {self._spelling(name, parsed.rows.schema): draft for name, draft in prepared.drafts.items()}
+        if not self._names:
+            self._take_names(parsed.rows.schema.names)
+        elif self._declared is None and not drafts.keys() <= set(self._names):
+            self._add_names(drafts, parsed, findings)
+        columns = [self._column(name, drafts.get(name), parsed, findings) for name in self._names]
+        if [column.type for column in columns] != self._schema.types:
+            fields = (self._field(name, column.type) for name, column in zip(self._names, columns, strict=True))
+            self._schema = pa.schema(fields)
+        rows = pa.RecordBatch.from_arrays(columns, schema=self._schema) if columns else batch_of([], count)
+        zeros = frozen(np.zeros(count, np.int64))
+        batch = Batch(rows, zeros, zeros, NEVER, now, None, parsed.origin, None, prepared.piece.progress)
+        self.read += count + len(parsed.broken)
+        return self._set_aside(batch, parsed, findings.faults, ledger) if findings.faults or parsed.broken else batch
+
+    def state(self) -> dict[str, Any]:
+        readers = {name: reader.state() for name in self._names if (reader := self._reader(name))}
+        return {"read": self.read, "columns": list(self._names), "readers": readers}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.read, self._names = state["read"], list(state["columns"])
+        for name, saved in state["readers"].items():
+            if reader := self._reader(name):
+                reader.restore(saved)
+
+    def _spelling(self, name: str, beside: pa.Schema) -> str:
+        """The name of the known column that this one is. Headers and declarations may differ in letter case."""
+        if name in self._names or (self._source.open_ended and self._declared is None):
+            return name
+        alike = [known for known in self._names if known.casefold() == name.casefold() and known not in beside.names]
+        return alike[0] if len(alike) == 1 else name
+
+    def _reader(self, name: str) -> Reader | None:
+        if name in self._readers:
+            return self._readers[name]
+        use = self._needs.use_of(name)
+        if use is None or (self._declared is not None and name not in self._declared.names):
+            return None
+        if self._declared is not None:
+            return self._readers.setdefault(
+                name, DeclaredReader(name, self._declared.field(name).type, self._inference)
+            )
+        return self._readers.setdefault(name, self._inference.reader(name, use))
+
+    def _take_names(self, names: list[str]) -> None:
+        """If a needed name is not among these, all are kept, so that an error can list them."""
+        lacking = not self._needs.uses.keys() <= {name.casefold() for name in names}
+        self._names = [name for name in names if lacking or self._needs.use_of(name) is not None]
+
+    def _add_names(self, drafts: dict[str, Draft], parsed: Parsed, findings: Findings) -> None:
+        known = set(self._names)
+        new = [name for name in drafts if name not in known]
+        room = max(MOST_COLUMNS - len(known), 0)
+        self._names = self._names + new[:room]
+        for name in new[room:]:
+            for row in np.flatnonzero(valid_of(drafts[name].column)).tolist():
+                findings.faults.setdefault(row, f"The field {name!r} is past the limit of {MOST_COLUMNS:,} columns.")
+
+    def _field(self, name: str, kind: pa.DataType) -> pa.Field:
+        return pa.field(name, kind) if self._declared is None else self._declared.field(name).with_nullable(True)
+
+    def _column(self, name: str, draft: Draft | None, parsed: Parsed, findings: Findings) -> pa.Array:
+        reader, count = self._reader(name), parsed.rows.num_rows
+        if reader is None:
+            return pa.nulls(count, self._field(name, pa.null()).type)
+        if draft is None:
+            if not self._source.open_ended and name.casefold() in self._needs.uses:
+                cause = str(UnknownColumn(name, parsed.rows.schema.names))
+                findings.faults.update(dict.fromkeys(range(count), cause))
+            draft = reader.draft(pa.field(name, pa.null()), pa.nulls(count))
+        return reader.settle(draft, findings)
+
+    def _set_aside(self, batch: Batch, parsed: Parsed, faults: dict[int, str], ledger: Ledger) -> Batch:
+        stops = not (self._source.live or self._source.skip_bad)
+        bad = sorted(faults)[: 1 if stops else None]
+        originals = batch.originals(np.array(bad, np.int64)) if bad else []
+        rejects = [*zip(originals, (faults[row] for row in bad), strict=True), *parsed.broken]
+        rejects.sort(key=lambda reject: _order(reject[0]))
+        if stops:
+            original, cause = rejects[0]
+            raise InputError(f"{original.position}: {cause} To set such rows aside and go on, give skip_bad=true.")
+        ledger.rejected += len(rejects)
+        for original, cause in rejects:
+            ledger.on_reject([original], "unreadable", cause)
+        kept = np.ones(len(batch), bool)
+        kept[bad] = False
+        rows = np.flatnonzero(kept)
+        return batch.take(rows, None if batch.rows.num_columns else batch_of([], len(rows))) if bad else batch
+
+
+def _order(original: Original) -> tuple[int, str]:
+    """Positions within a piece differ only in a number."""
+    return len(original.position), original.position
