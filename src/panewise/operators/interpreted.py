@@ -125,6 +125,9 @@ class _Min(Builtin):
     def merge(self, first: Any, second: Any) -> Any:
         return first if second is None else self.add(first, (0, second, None))
 
+    def retyped(self, accumulator: Any, convert: Convert) -> Any:
+        return convert(accumulator)
+
 
 class _Max(_Min):
     def add(self, accumulator: Any, row: Item) -> Any:

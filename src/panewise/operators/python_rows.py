@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from panewise.columns.schema import is_derived
 from panewise.errors import FunctionError
 from panewise.operators.python_values import column_from, isolated, values_from
 from panewise.windows.aggregates import Row
@@ -24,8 +25,14 @@ def rows_from(rows: pa.RecordBatch) -> list[Row]:
 
 
 def row_copier(schema: pa.Schema) -> Callable[[Row], Row]:
-    """The cheapest way to isolate a row of this schema."""
-    return isolated if any(pa.types.is_nested(column.type) for column in schema) else dict.copy
+    """The cheapest way to give a user's function its own copy of a row, without the columns that the plan derived."""
+    copy: Callable[[Row], Row] = isolated if any(pa.types.is_nested(column.type) for column in schema) else dict.copy
+    shown = shown_names(schema)
+    return copy if len(shown) == len(schema) else lambda row: copy({name: row[name] for name in shown})
+
+
+def shown_names(schema: pa.Schema) -> list[str]:
+    return [name for name in schema.names if not is_derived(name)]
 
 
 def one_row(made: Any) -> Row:
