@@ -23,6 +23,7 @@ from panewise.errors import OutputError
 _MAGIC = b"PAR1"
 _GROUP_ROWS, _GROUP_BYTES = 1 << 18, 32 << 20
 _TINY_SECTION_BYTES = 1 << 16
+_SLIM_BYTES = 15  # for each value in memory: a float, or text of under 8 bytes with its offset
 
 
 class Parquet(Format):
@@ -90,14 +91,14 @@ class _ParquetEncoder(Encoder):
             with suppress(OSError, pa.ArrowException):
                 self._close_section()
 
-    def _open_section(self) -> None:
+    def _open_section(self, sample: pa.Table) -> None:
         import pyarrow.parquet as pq
 
         # Arrow's writer insists on starting at position 0, where it writes the same four bytes each time. After that
         # it goes by the file's position, which the two descriptors share.
         os.lseek(self.out.fileno(), 0, os.SEEK_SET)
         self._file = pa.OSFile(os.dup(self.out.fileno()), "wb")
-        self._writer = pq.ParquetWriter(self._file, self._schema, **_settings(self._schema))
+        self._writer = pq.ParquetWriter(self._file, self._schema, **_settings(sample))
         os.lseek(self.out.fileno(), 0, os.SEEK_END)
 
     def _close_section(self) -> None:
@@ -110,15 +111,32 @@ class _ParquetEncoder(Encoder):
         self._held, self._held_rows, self._held_bytes = [], 0, 0
         try:
             if not self._writer:
-                self._open_section()
+                self._open_section(group)
             if len(group):
                 self._writer.write_table(group, row_group_size=4 * _GROUP_ROWS)
         except pa.ArrowNotImplementedError as error:
             raise OutputError(f"Parquet cannot hold these results: {error}. Cast that column to text.") from None
 
 
-def _settings(schema: pa.Schema) -> dict[str, Any]:
-    return {"compression": "snappy"}
+def _settings(sample: pa.Table) -> dict[str, Any]:
+    """Spend time only where it buys much space. For window results, that halves the time of Arrow's defaults."""
+    if any(map(pa.types.is_nested, sample.schema.types)):
+        return {}
+    kinds = dict(zip(sample.schema.names, sample.schema.types, strict=True))
+    times = [name for name, kind in kinds.items() if pa.types.is_temporal(kind)]
+    integers = [name for name, kind in kinds.items() if pa.types.is_integer(kind)]
+    bulky = [
+        name
+        for name, column in zip(sample.schema.names, sample.columns, strict=True)
+        if name not in times + integers
+        and (pa.types.is_dictionary(column.type) or column.nbytes > _SLIM_BYTES * len(column))
+    ]
+    return {
+        "use_dictionary": bulky,
+        "column_encoding": dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+        "compression": {name: "snappy" if name in times + bulky else "none" for name in kinds},
+        "write_statistics": times + integers,  # readers skip row groups by these; for text they cost most of all
+    }
 
 
 def _footer(file: IO[bytes], start: int, end: int) -> Any:

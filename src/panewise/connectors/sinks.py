@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from panewise.connectors.csv_encoder import Csv
 from panewise.connectors.encoders import Format, JsonLines
 from panewise.connectors.file_sink import FileSink, PartsSink
 from panewise.connectors.parquet_encoder import Parquet
+from panewise.connectors.server import check_options
 from panewise.connectors.stream_sink import BlackholeSink, StreamSink
 from panewise.connectors.table_encoder import Table
 from panewise.errors import UsageError, did_you_mean
@@ -21,6 +22,7 @@ PrintSink = StreamSink  # with no arguments, it serves Flink's `print` connector
 
 _FORMATS = {"table": "table", "csv": "csv", "tsv": "tsv", "parquet": "parquet"}
 _FORMATS |= dict.fromkeys(("jsonl", "json", "ndjson"), "jsonl")
+_DATABASES = ("sqlite", "postgresql", "postgres", "redis", "rediss")
 _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")  # streams even when they lead to a file
 
 
@@ -53,19 +55,33 @@ def sink_for(target: str | Path | None, format: str | None = None, **options: An
 
 def _format(name: str | None, options: dict[str, Any]) -> Format:
     if name in ("csv", "tsv"):
-        _check(options, ("header", "delimiter", "null", "exact"), "CSV")
-        return Csv(**{"delimiter": "\t" if name == "tsv" else ","} | options)
-    _check(options, ("exact",), name or "jsonl")  # which the other formats always are
+        check_options(options, ("header", "delimiter", "null", "exact"), "CSV output")
+        return replace(Csv(delimiter="\t" if name == "tsv" else ","), **options)
+    check_options(options, ("exact",), f"{name or 'jsonl'} output")  # which the other formats always are
     return Parquet() if name == "parquet" else Table() if name == "table" else JsonLines()
 
 
-def _check(options: Mapping[str, Any], known: Collection[str], what: str) -> None:
-    for name in options:
-        if name not in known:
-            hint = did_you_mean(name, known)
-            raise UsageError(f"{name!r} is not an option of {what} output.{hint} Its options are: {', '.join(known)}.")
-
-
 def _server(url: str, format: str | None, options: dict[str, Any]) -> Sink:
-    scheme = url.partition("://")[0]
-    raise UsageError(f"Results cannot be written to {scheme}://. Use a file or a folder.")
+    scheme = url.partition("://")[0].lower()
+    if scheme == "kafka":
+        from panewise.connectors.kafka_sink import KafkaSink
+
+        return KafkaSink(url, **options | ({"format": format} if format else {}))
+    if scheme not in _DATABASES:
+        raise UsageError(
+            f"Results cannot be written to {scheme}://.{did_you_mean(scheme, [*_DATABASES, 'kafka'])} "
+            "Use a file, a folder, sqlite://, postgresql://, redis:// or kafka://."
+        )
+    if format:
+        raise UsageError(f"{scheme}:// takes columns, not the format {format!r}. Leave the format out.")
+    if scheme == "sqlite":
+        from panewise.connectors.sqlite_sink import SqliteSink
+
+        return SqliteSink.parse(url, options)
+    if scheme.startswith("postgres"):
+        from panewise.connectors.postgresql_sink import PostgresqlSink
+
+        return PostgresqlSink.parse(url, options)
+    from panewise.connectors.redis_sink import RedisSink
+
+    return RedisSink.parse(url, options)

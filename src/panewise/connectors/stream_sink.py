@@ -54,7 +54,7 @@ class _Outlet:
             self._stream.flush()
             left = memoryview(data)
             while left:  # an unbuffered stream may take only a part
-                left = left[cast(io.TextIOWrapper, self._stream).buffer.write(left) :]
+                left = left[cast(Any, self._stream).buffer.write(left) :]
         return len(data)
 
     def flush(self) -> None:

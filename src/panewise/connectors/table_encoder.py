@@ -57,7 +57,7 @@ class _TableEncoder(Encoder):
 
     def _print(self, rows: pa.RecordBatch) -> None:
         known: dict[str, int] = self.memory.setdefault("widths", {})
-        padded = []
+        padded: list[pa.Array] = []
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             cells, widths = _cells(pa.concat_arrays([texts([name]), filled(text_of(column), "NULL")]))
             known[name] = max(known.get(name, 0), int(widths[0]), min(int(widths.max()), _WIDEST))

@@ -86,7 +86,7 @@ def text_of(column: pa.Array) -> pa.Array:
         ticks = values_of(column, np.int64)
         seconds, rest = np.divmod(np.abs(ticks), _PER_SECOND[kind.unit])
         whole = column_of(seconds, valid=valid_of(column)).cast(TEXT)
-        return joined(_either(ticks < 0, "-PT", "PT"), whole, *_fraction(rest, kind.unit), "S")
+        return joined(_either(ticks < 0, "PT-", "PT"), whole, *_fraction(rest, kind.unit), "S")
     if pa.types.is_nested(kind):
         return _nested(column)
     if is_binary(kind):
