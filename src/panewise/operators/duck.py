@@ -36,7 +36,7 @@ def _database() -> "duckdb.DuckDBPyConnection":
     import duckdb
 
     switches = ("autoinstall_known_extensions", "autoload_known_extensions", "enable_external_access")
-    database = duckdb.connect(config={"threads": 1, "temp_directory": "", **dict.fromkeys(switches, False)})
+    database = duckdb.connect(config={"threads": 1, **dict.fromkeys(switches, False)})
     database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
     return database
 
