@@ -32,7 +32,7 @@ class Numbers:
     tidied: bool = False  # whether any value had grouped digits or the like
 
     def among(self, forms: int) -> Bools:
-        return np.right_shift(np.uint16(forms), self.forms, dtype=np.uint16) & 1 == 1
+        return (np.right_shift(np.uint16(forms), self.forms, dtype=np.uint16) & 1).astype(np.bool_)
 
     def are_whole(self) -> Bools:
         return self.among(bits(kernel.WHOLE, kernel.PADDED))

@@ -133,9 +133,9 @@ def _from_text(texts: pa.Array, unit: str | None, pattern: str | None, to: str) 
     if numbers.seen == bits(number.WHOLE):
         return _epochs(numbers.wholes, unit, to)
     if numbers.seen & bits(number.WORD):
-        from panewise.kernels.times import read_times
+        from panewise.kernels.times import MOST_RUNS, read_times
 
-        seen = read_times(*bytes_of(texts), forms, ticks)
+        seen = read_times(*bytes_of(texts), forms, ticks, *np.zeros((3, MOST_RUNS), np.int64))
         ticks = _rescaled(ticks, "us", to)
         if not seen & bits(OTHER):
             return Times(forms, ticks, to, seen)

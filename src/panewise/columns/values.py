@@ -13,6 +13,7 @@ import pyarrow as pa
 from panewise.columns.arrays import Bools, binary_column, column_of, valid_of
 
 TEXT = pa.large_string()
+EXACT_LENGTH = 15  # a float holds any number written in this many characters
 _WRITTEN = b"written"
 BARE = b"bare"  # text that may stand for anything, as in CSV
 MIXED = b"mixed"  # values of several types, each as JSON
@@ -20,6 +21,21 @@ _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _POSSIBLE_US = ((datetime.min - _EPOCH) // _MICROSECOND, (datetime.max - _EPOCH) // _MICROSECOND)
+
+
+class _LongFraction(float):
+    """It keeps its digits, which a declared decimal needs."""
+
+    text: str
+
+
+def fraction(text: str) -> float:
+    """A JSON number that is not an integer."""
+    if len(text) <= EXACT_LENGTH:
+        return float(text)
+    number = _LongFraction(text)
+    number.text = text
+    return number
 
 
 def bare_field(name: str, decimal: str) -> pa.Field:
@@ -92,6 +108,10 @@ def column_from(name: str, values: Sequence[Any]) -> tuple[pa.Field, pa.Array]:
         values = [_native(value) for value in values]
         kinds = set(map(type, values))
     valid = np.array([value is not None for value in values], bool) if type(None) in kinds else None
+    if _LongFraction in kinds and kinds <= {_LongFraction, float, int, type(None)}:
+        return bare_field(name, ".!"), text_column(
+            [getattr(v, "text", repr(v)) if v is not None else "" for v in values], valid
+        )
     try:
         column = _uniform(values, {_family(kind) for kind in kinds if kind is not type(None)}, valid)
     except (OverflowError, TypeError, ValueError, pa.ArrowException):

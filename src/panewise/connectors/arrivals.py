@@ -20,6 +20,9 @@ def arrivals(
     weight, ended = 0, False
     failure: BaseException | None = None
 
+    def full() -> bool:
+        return weight >= most or ended
+
     def pull() -> None:
         nonlocal weight, ended, failure
         try:
@@ -44,7 +47,7 @@ def arrivals(
         while not stop.is_set():
             with changed:
                 if changed.wait_for(lambda: waiting or ended, _POLL_S) and linger_s:
-                    changed.wait_for(lambda: weight >= most or ended, linger_s)
+                    changed.wait_for(full, linger_s)
                 group, last, weight = waiting.copy(), ended, 0
                 waiting.clear()
                 changed.notify()

@@ -3,10 +3,12 @@
 import glob
 import hashlib
 import os
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -31,15 +33,20 @@ def format_of(path: str) -> str:
     return format_named(Path(name).suffix[1:]) or "unnamed"
 
 
+def _by_name(path: str) -> tuple[str, str]:
+    """Puts part-2 before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path), path
+
+
 def files_in(pattern: str) -> list[str]:
     """The files that a path, glob or folder stands for. Hidden ones, and markers such as _SUCCESS, are left out."""
     if os.path.isfile(pattern):
         return [pattern]
     if not os.path.isdir(pattern):
-        return sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+        return sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)), key=_by_name)
     found = glob.glob("**", root_dir=pattern, recursive=True)
     shown = [os.path.join(pattern, path) for path in found if not any(part[0] == "_" for part in Path(path).parts)]
-    return sorted(filter(os.path.isfile, shown))
+    return sorted(filter(os.path.isfile, shown), key=_by_name)
 
 
 def missing(pattern: str) -> InputError:
@@ -51,22 +58,38 @@ def missing(pattern: str) -> InputError:
     return InputError(f"There is no file {pattern!r}.{did_you_mean(pattern, beside[:1000])}")
 
 
+def _lines_of(file: BinaryIO, end: int | None) -> bytes:
+    """The next block. It ends with a line if one ends near there, since it then need not be joined to another."""
+    start = file.tell()
+    file.seek(start + cutting.BLOCK)
+    size = cutting.BLOCK + file.read(4096).find(b"\n") + 1
+    file.seek(start)
+    return file.read(size if end is None else min(size, end - start))
+
+
 def read_file(
-    path: str, options: Options, needs: Needs, place: Any, control: Control, groups: range | None = None
+    path: str, options: Options, needs: Needs, place: Any, control: Control, end: int | None = None
 ) -> Iterator[tuple[Parse, Any, float]]:
-    """The pieces of one file from `place` on, each with the place after it and the share of the file read."""
+    """The pieces of one file from `place` on, each with the place after it and the share of the file read.
+
+    `end` is where a split ends: a row of a Parquet file, or a byte of a plain one.
+    """
     try:
         if (options.format or format_of(path)) == "parquet":
             from panewise.connectors.parquet_source import read_parquet
 
-            yield from read_parquet(path, needs, place or 0, groups)
+            yield from read_parquet(path, needs, place or 0, end)
             return
         cutter = Cutter(options.records(format_of(path), live=False), path, needs, control.notice, place)
         with open(path, "rb", buffering=0) as file:
             size, codec = max(os.fstat(file.fileno()).st_size, 1), codec_of(path)
             skip = cutter.offset if codec or options.encoding else cutter.offset - file.seek(cutter.offset)
-            stream = pa.CompressedInputStream(path, codec) if codec else file
-            for block in in_utf8(iter(partial(stream.read, cutting.BLOCK), b""), options.encoding):
+            read = (
+                partial(pa.CompressedInputStream(path, codec).read, cutting.BLOCK)
+                if codec
+                else partial(_lines_of, file, end)
+            )
+            for block in in_utf8(iter(read, b""), options.encoding):
                 block, skip = block[skip:], max(skip - len(block), 0)
                 for parse in cutter.feed(block):
                     yield parse, cutter.place(), 0.0 if codec else min(file.tell() / size, 1.0)
@@ -86,6 +109,21 @@ def _identity(path: str, earlier: str) -> str:
             return hashlib.sha256(os.fsencode(facts) + file.read(_HASHED if small else 1 << 20)).hexdigest()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+@dataclass(frozen=True)
+class Split:
+    """A part of a finite input that can be read on its own, wherever its file can be seen."""
+
+    path: str
+    options: Options
+    place: Any = None
+    end: int | None = None
+
+    def read(self, needs: Needs) -> Iterator[Piece]:
+        return (
+            Piece(parse) for parse, _, _ in read_file(self.path, self.options, needs, self.place, Control(), self.end)
+        )
 
 
 class FileSource(Source):
@@ -121,6 +159,24 @@ class FileSource(Source):
                     reached = {"file": index, "path": path, "identity": identity, "place": after}
                     yield Piece(parse, reached, fraction=(done + share * size) / total)
             done += size
+
+    def splits(self, needs: Needs, size: int = 64 << 20) -> Iterator[Split]:
+        """The input in parts of about `size` bytes, in order. Large text files are scanned for where records start."""
+        for path in map(os.path.abspath, self._paths()):
+            place: Any = None
+            parts = os.path.getsize(path) / size
+            if (self._options.format or format_of(path)) == "parquet" and parts > 1:
+                from panewise.connectors.parquet_source import split_rows
+
+                for row in split_rows(path, parts):
+                    yield Split(path, self._options, place, row)
+                    place = row
+            elif parts > 1 and not codec_of(path) and not self._options.encoding:
+                for _, after, share in read_file(path, self._options, needs, None, Control()):
+                    if share < 1 and after[0] - (place[0] if place else 0) >= size:
+                        yield Split(path, self._options, place, after[0])
+                        place = after
+            yield Split(path, self._options, place)
 
     def _changed(self, position: Any) -> CheckpointError:
         which = position["path"] + (", or a file before it," if position["file"] else "")

@@ -94,7 +94,7 @@ class Options:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
-        values = {}
+        values: dict[str, Any] = {}
         for name, value in given.items():
             if name not in _READERS:
                 known = sorted(_READERS.keys() - {"watermarked"})

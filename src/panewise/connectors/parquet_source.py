@@ -1,6 +1,6 @@
 """Reading one Parquet file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -16,8 +16,14 @@ from panewise.operators.contract import Original
 from panewise.runtime.endpoints import Parsed
 
 
-def row_groups(path: str) -> int:
-    return int(pq.read_metadata(path).num_row_groups)
+def split_rows(path: str, parts: float) -> Iterator[int]:
+    """The rows that start a row group, and cut the file into about so many parts."""
+    metadata = pq.read_metadata(path)
+    start = row = 0
+    for group in range(metadata.num_row_groups - 1):
+        row += metadata.row_group(group).num_rows
+        if row - start >= metadata.num_rows / parts:
+            yield (start := row)
 
 
 def _open(path: str) -> pq.ParquetFile:
@@ -25,7 +31,7 @@ def _open(path: str) -> pq.ParquetFile:
 
 
 class _WholeRows:
-    """Every column of the rows that are set aside. They are asked for in order, so the file is read once more at most."""
+    """Every column of the rows that are set aside. They are asked for in order, so a row group is read once more."""
 
     def __init__(self, path: str, group: int, first: int) -> None:
         self._path, self._group, self._start = path, group, first
@@ -47,9 +53,7 @@ class _WholeRows:
         return [found[first + index] for index in indices.tolist()]
 
 
-def read_parquet(
-    path: str, needs: Needs, skip: int, groups: Sequence[int] | None
-) -> Iterator[tuple[Parse, int, float]]:
+def read_parquet(path: str, needs: Needs, skip: int, stop: int | None) -> Iterator[tuple[Parse, int, float]]:
     """Pieces from row number `skip` on, each with the rows read so far and their share of the file."""
     with _open(path) as file:
         names, total = file.schema_arrow.names, file.metadata.num_rows
@@ -64,7 +68,7 @@ def read_parquet(
         end = 0
         for group in range(file.num_row_groups):
             done, end = end, end + file.metadata.row_group(group).num_rows
-            if end <= skip or (groups is not None and group not in groups):
+            if end <= skip or (stop is not None and done >= stop):
                 continue
             whole = _WholeRows(path, group, done)
             for rows in file.iter_batches(FRAME_ROWS, [group], wanted, use_threads=False):

@@ -4,10 +4,10 @@ Arrow's and Polars' readers do this too, but in two to three times the time, and
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from panewise.columns.arrays import Bytes, Ints
+from panewise.kernels.jit import kernel
 from panewise.kernels.scanning import BLOCK, SHORT, copy_short, lowest_bit, matches
 
 # In place of a count of fields:
@@ -19,7 +19,7 @@ Places = NDArray[np.int32]
 _LF, _CR, _SPACE = 10, 13, 32
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def split_records(
     data: Bytes, delimiter: int, quote: int, multiline: bool, slots: Ints, starts: Places, counts: Places, spans: Places
 ) -> tuple[int, int]:
@@ -29,73 +29,80 @@ def split_records(
     that slot is -1. A record with a misplaced quote ends with its first line. Returns the records and the rows.
     """
     size, width = len(data), len(slots)
-    records = rows = start = begin = field = marks = 0
-    closed, quoted, block = -1, False, -BLOCK
+    records = rows = start = 0
     while start < size:
-        while marks == 0 and block + BLOCK < size:
+        # Most records have no quote, and their separators are found a block at a time.
+        block, begin, field, at = start, start, 0, -1
+        while at < 0 and block + BLOCK <= size:
+            ends = matches(data, block, _LF)
+            within = (ends & -ends) - 1
+            if matches(data, block, quote) & within:
+                break
+            marks = matches(data, block, delimiter) & within
+            while marks:
+                end = block + lowest_bit(marks)
+                slot = slots[np.uint64(min(field, width - 1))]
+                if slot >= 0:
+                    spans[np.uint64(slot), np.uint64(rows), 0], spans[np.uint64(slot), np.uint64(rows), 1] = begin, end
+                marks, begin, field = marks & (marks - 1), end + 1, field + 1
+            at = block + lowest_bit(ends) if ends else -1
             block += BLOCK
-            if block + BLOCK <= size:
-                marks = matches(data, block, delimiter) | matches(data, block, _LF) | matches(data, block, quote)
+        # The last field, or all the rest if there is a quote.
+        while field >= 0:
+            if at < begin:
+                at = begin
+                while data[np.uint64(at)] == _SPACE and delimiter != _SPACE:
+                    at += 1
+            if data[np.uint64(at)] == quote:
+                begin = end = at + 1
+                while end < size and (multiline or data[np.uint64(end)] != _LF):
+                    if data[np.uint64(end)] == quote:
+                        if data[np.uint64(end + 1)] != quote:
+                            break
+                        end += 1
+                    end += 1
+                if end == size or data[np.uint64(end)] == _LF:
+                    field = OPEN_QUOTE
+                    break
+                at = end + 1
+                while data[np.uint64(at)] != delimiter and data[np.uint64(at)] != _LF:
+                    field = field if data[at] == _SPACE or data[at] == _CR else BAD_QUOTE
+                    at += 1
+                if field < 0:
+                    break
             else:
-                for at in range(block, size):
-                    marks |= np.int64(data[at] == delimiter or data[at] == _LF or data[at] == quote) << (at - block)
-        fault, at = OPEN_QUOTE, size
-        if marks:
-            at = block + lowest_bit(marks)
-            marks &= marks - 1
-            byte, fault, end = data[np.uint64(at)], 0, at
-            if byte == quote:
-                if quoted:
-                    quoted, closed = False, at
-                elif closed == at - 1 and closed >= 0:  # the second of a doubled quote
-                    quoted = True
-                elif closed < 0:
-                    first = begin
-                    while data[first] == _SPACE:
-                        first += 1
-                    if first == at:
-                        quoted, begin = True, at + 1
-                continue
-            if quoted:
-                if multiline or byte != _LF:
-                    continue
-                fault = OPEN_QUOTE
-            elif closed >= 0:
-                for after in range(closed + 1, at):
-                    fault = fault if data[after] == _SPACE or data[after] == _CR else BAD_QUOTE
-                end, closed = closed, -1
-            elif byte == _LF:
+                while data[np.uint64(at)] != delimiter and data[np.uint64(at)] != _LF:
+                    at += 1
+                end = at
                 while end > begin and data[np.uint64(end - 1)] == _CR:
                     end -= 1
-            slot = slots[np.uint64(field)] if field < width else -1
+            slot = slots[np.uint64(min(field, width - 1))]
             if slot >= 0:
                 spans[np.uint64(slot), np.uint64(rows), 0], spans[np.uint64(slot), np.uint64(rows), 1] = begin, end
-            field, begin = field + 1, at + 1
-            if byte != _LF and not fault:
-                continue
+            begin, field = at + 1, field + 1
+            if data[np.uint64(at)] == _LF:
+                break
         first = start
-        if fault:
+        if field < 0:
             while data[first] != _LF:
                 first += 1
-            field, begin, block, marks, closed, quoted = fault, first + 1, first + 1 - BLOCK, 0, -1, False
+            begin = first + 1
         else:
-            byte = data[np.uint64(first)]
-            while first < at and (byte == delimiter or byte == quote or byte == _SPACE or byte == _CR or byte == 9):
+            while first < at and (data[np.uint64(first)] <= _SPACE or data[first] == delimiter or data[first] == quote):
                 first += 1
-                byte = data[np.uint64(first)]
             field = BLANK if first == at else field
         starts[np.uint64(records)], counts[np.uint64(records)] = start, field
-        records, rows, start, field = records + 1, rows + (field == width), begin, 0
+        records, rows, start = records + 1, rows + (field == width), begin
     starts[records] = size
     return records, rows
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def gather(data: Bytes, spans: Places, quote: int, trim: bool, offsets: Ints, text: Bytes) -> None:
     """Copy fields out as a text column, undoubling quotes. `text` has `SHORT` bytes to spare."""
     put = offsets[0] = 0
     for row in range(len(offsets) - 1):
-        at, end = np.int64(spans[row, 0]), np.int64(spans[row, 1])
+        at, end = int(spans[row, 0]), int(spans[row, 1])
         if quote >= 0 and at > 0 and data[np.uint64(at - 1)] == quote:
             while at < end:
                 text[np.uint64(put)] = data[np.uint64(at)]

@@ -1,9 +1,9 @@
 """Reading text as numbers. The kernel reports how each value is written; what that means is decided elsewhere."""
 
 import numpy as np
-from numba import njit
 
 from panewise.columns.arrays import Bytes, Floats, Ints
+from panewise.kernels.jit import kernel
 
 EMPTY = 0
 WHOLE = 1  # written as Python would write it
@@ -19,7 +19,7 @@ _POWERS = 10.0 ** np.arange(23)
 _MOST = 2**63 - 1
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def read_numbers(offsets: Ints, data: Bytes, forms: Bytes, wholes: Ints, floats: Floats) -> tuple[int, int]:
     """Fill in each value's form, its digits as an integer, and its value.
 
@@ -35,9 +35,9 @@ def read_numbers(offsets: Ints, data: Bytes, forms: Bytes, wholes: Ints, floats:
             at += (sign == 45) | (sign == 43)
             first, mark, marked_at, spilled = at, 0, 0, False
             while at < end:
-                byte = np.int64(data[np.uint64(at)])
+                byte = int(data[np.uint64(at)])
                 if np.uint64(byte - 48) < np.uint64(10):
-                    if at - first >= 18 and digits > (_MOST - (byte - 48)) // 10:
+                    if at - first >= 18 and not 0 <= digits <= (_MOST - max(byte - 48 - (sign == 45), 0)) // 10:
                         spilled = True
                     digits = digits * 10 + (byte - 48)
                 elif mark == 0 and (byte | 2) == 46:
@@ -55,7 +55,7 @@ def read_numbers(offsets: Ints, data: Bytes, forms: Bytes, wholes: Ints, floats:
                 signed = power_sign == 45 or power_sign == 43
                 at += 1 + signed
                 while at < end and 48 <= data[at] <= 57 and power < 1000:
-                    power, scaled = power * 10 + (np.int64(data[at]) - 48), True
+                    power, scaled = power * 10 + (int(data[at]) - 48), True
                     at += 1
                 power = -power if power_sign == 45 else power
                 odd = odd or not (signed or mark)
@@ -64,13 +64,13 @@ def read_numbers(offsets: Ints, data: Bytes, forms: Bytes, wholes: Ints, floats:
                 form = WORD
             elif not (mark or scaled):
                 form = PADDED if odd or (zero_led and sign == 45) else WHOLE
-                value = float(digits)
+                value = abs(float(digits))
             else:
                 form = COMMA if mark == 44 else CODE if odd else POINT
                 if after == 3 and 1 <= before <= 3 and not (zero_led or scaled):
                     form = COMMA_OR_GROUP if mark == 44 else POINT_OR_GROUP
                 power -= after
-                if spilled or digits > 2**53 or abs(power) > 22:
+                if spilled or not 0 <= digits <= 2**53 or abs(power) > 22:
                     value = np.nan
                     unfinished += 1
                 else:

@@ -1,10 +1,12 @@
 """Looking at many bytes at once. LLVM turns these into the vector instructions of whichever machine runs them."""
 
+from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import extending, types
+
+intrinsic: Callable[[Any], Callable[..., int]] = extending.intrinsic
 
 BLOCK = 64
 SHORT = 16

@@ -1,37 +1,37 @@
 """Reading dates and times that are written in digits."""
 
 import numpy as np
-from numba import njit
 
 from panewise.columns.arrays import Bytes, Ints
+from panewise.kernels.jit import kernel
 
 EMPTY = 0
 ZONELESS = 1
 INSTANT = 2
 TWO_WAYS = 3  # day first or month first
 OTHER = 4
+MOST_RUNS = 10
 
 _DAYS_BEFORE = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def read_times(offsets: Ints, data: Bytes, forms: Bytes, micros: Ints) -> int:
+@kernel
+def read_times(offsets: Ints, data: Bytes, forms: Bytes, micros: Ints, runs: Ints, widths: Ints, follows: Ints) -> int:
     """Fill in each value's form and its microseconds since 1970. Returns the set of forms seen, as bits.
 
     A value is cut into runs of digits, each with the byte that follows it: a date, then perhaps a time of day to
-    the minute or finer, then perhaps Z or an offset.
+    the minute or finer, then perhaps Z or an offset. The last three arrays are room for `MOST_RUNS` of them.
     """
-    runs, widths, follows = np.empty(12, np.int64), np.empty(12, np.int64), np.empty(12, np.int64)
     seen = 0
     for row in range(len(forms)):
         at, end = offsets[row], offsets[row + 1]
         form, count = EMPTY if at == end else OTHER, 0
         zulu = at < end and (data[end - 1] | 32) == 122
         end -= zulu
-        while at < end and count < 10:
+        while at < end and count < MOST_RUNS:
             start, run = at, 0
-            while at < end and np.uint64(np.int64(data[np.uint64(at)]) - 48) < np.uint64(10):
-                run = run * 10 + (np.int64(data[np.uint64(at)]) - 48)
+            while at < end and np.uint64(int(data[np.uint64(at)]) - 48) < np.uint64(10):
+                run = run * 10 + (int(data[np.uint64(at)]) - 48)
                 at += 1
             if at == start or at - start > 9 or at == end - 1:
                 count = 0

@@ -14,12 +14,14 @@ from panewise.runtime.endpoints import Parsed
 LONGEST_RECORD = 16 << 20
 TOO_LONG = f"The record is longer than the limit of {LONGEST_RECORD >> 20} MiB."
 NOT_UTF8 = "The text is not UTF-8. Name its encoding, such as encoding=gbk, encoding=cp1252 or encoding=utf-16."
+_CACHED = 1 << 17  # bytes that stay in the processor's cache
 
 
 def count_lines(data: bytes, size: int) -> int:
     if size < 4096:
         return data.count(b"\n", 0, size)
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8, size) == ord("\n")))
+    array = np.frombuffer(data, np.uint8, size)
+    return sum(int(np.count_nonzero(array[at : at + _CACHED] == ord("\n"))) for at in range(0, size, _CACHED))
 
 
 def legible(record: bytes) -> str:
@@ -39,6 +41,12 @@ class Chunk:
     @property
     def array(self) -> Bytes:
         return np.frombuffer(self.data, np.uint8, self.size)
+
+    def is_utf8(self) -> bool:
+        try:
+            return self.data.isascii() or bool(str(memoryview(self.data)[: self.size], "utf-8"))
+        except UnicodeDecodeError:
+            return False
 
     def line_ends(self) -> Ints:
         return np.flatnonzero(self.array == ord("\n"))

@@ -23,12 +23,16 @@ _NOT_TEXT = {
 }
 
 
-def in_utf8(blocks: Iterable[bytes], encoding: str | None) -> Iterable[bytes]:
-    """Bytes that the encoding cannot read stay invalid, so that only their records are lost."""
+def transcoder(encoding: str | None) -> Callable[[bytes], bytes]:
+    """Turns one block after another into UTF-8. Bytes that cannot be decoded stay invalid, and spoil only a record."""
     if encoding is None:
-        return blocks
+        return bytes
     decode = codecs.getincrementaldecoder(encoding)("panewise.invalid").decode
-    return (decode(block).encode(errors="surrogatepass") for block in blocks)
+    return lambda block: decode(block).encode(errors="surrogatepass")
+
+
+def in_utf8(blocks: Iterable[bytes], encoding: str | None) -> Iterable[bytes]:
+    return map(transcoder(encoding), blocks)
 
 
 codecs.register_error("panewise.invalid", lambda error: ("\udcff", getattr(error, "end", 0)))
@@ -41,19 +45,16 @@ class Cutter:
         self, format: Format, name: str, needs: Needs, notice: Callable[[str], None], place: Any = None
     ) -> None:
         self._name, self._needs, self._notice = name, needs, notice
-        self.offset, self._line, self._learnt = place or (0, 0, None)
+        self.offset: int = place[0] if place else 0
+        self._line: int = place[1] if place else 0
+        self._learnt: dict[str, Any] | None = place[2] if place else None
         self._format = format if self._learnt is None else format.resume(self._learnt)
         self._waiting: list[bytes] = []  # the start of a record
         self._held = 0
-        self._skipped: tuple[Original, int] | None = None  # a record that is too long, and its length so far
+        self._skipped: int | None = None  # the length so far of a record that is too long
 
     def place(self) -> list[Any]:
         return [self.offset, self._line, self._learnt]
-
-    @property
-    def taken(self) -> int:
-        """How many bytes it has been given."""
-        return int(self.offset + self._held + (self._skipped[1] if self._skipped else 0))
 
     def feed(self, block: bytes) -> Iterator[Parse]:
         end = block.find(b"\n")
@@ -65,14 +66,13 @@ class Cutter:
                 data = data[size:]
             block, end = data, data.find(b"\n")
             if (len(block) if end < 0 else end) >= LONGEST_RECORD:
-                self._skipped = Original(f"{self._name}, line {self._line + 1}", legible(block[:1000])), 0
-                yield partial(Parsed, batch_of([], 0), lambda indices: [], [(self._skipped[0], TOO_LONG)])
+                self._skipped, start = 0, Original(f"{self._name}, line {self._line + 1}", legible(block[:1000]))
+                yield partial(Parsed, batch_of([], 0), lambda indices: [], [(start, TOO_LONG)])
         if self._skipped is not None:
-            original, length = self._skipped
             if end < 0:
-                self._skipped = original, length + len(block)
+                self._skipped += len(block)
                 return
-            self.offset, self._line, self._skipped = self.offset + length + end + 1, self._line + 1, None
+            self.offset, self._line, self._skipped = self.offset + self._skipped + end + 1, self._line + 1, None
             block = block[end + 1 :]
         self._waiting.append(block)
         self._held += len(block)
@@ -90,7 +90,7 @@ class Cutter:
         if starting:
             data = self._begin(data)
         size = 0 if self._learnt is None else len(data) if last else self._format.cut(data)
-        self._waiting, self._held = [data[size:]], len(data) - size
+        self._waiting, self._held = [data[size:]] if size < len(data) else [], len(data) - size
         if size or (starting and self._learnt is not None):
             yield self._piece(data, size)
 

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, binary_column, column_of, frozen, true_of
+from panewise.columns.arrays import Ints, column_of, true_of
 from panewise.columns.records import MOST_COLUMNS
 from panewise.columns.schema import Needs
-from panewise.columns.values import TEXT, bare_field, batch_of, text_column, unread
+from panewise.columns.values import bare_field, batch_of, text_column, unread
 from panewise.connectors.formats.base import NOT_UTF8, Chunk, Format, count_lines, legible
 from panewise.errors import InputError
 from panewise.operators.contract import Original
@@ -120,22 +120,17 @@ class Delimited(Format):
         records, rows = split_records(chunk.array, delimiter, quote, self.multiline, slots, starts, counts, spans)
         return starts[: records + 1], counts[:records], spans[:, :rows]
 
-    def _column(self, chunk: Chunk, spans: Any) -> pa.Array:
-        from panewise.kernels.delimited import gather
-        from panewise.kernels.scanning import SHORT
-
-        length = int((spans[:, 1] - spans[:, 0]).sum())
-        offsets, text = np.empty(len(spans) + 1, np.int64), np.empty(length + SHORT, np.uint8)
-        gather(chunk.array, spans, ord(self.quote) if self.quote else -1, bool(self.trim), offsets, text)
-        return binary_column(offsets, frozen(text[: offsets[-1]]), TEXT)
-
     def parse(self, chunk: Chunk, needs: Needs) -> Parsed:
+        from panewise.connectors.formats.spans import text_at
         from panewise.kernels.delimited import BAD_QUOTE, BLANK, OPEN_QUOTE
 
         names = self.names or ()
         wanted = [index for index, name in enumerate(names) if needs.use_of(name) is not None]
         starts, counts, spans = self._split(chunk, wanted)
-        columns = {index: self._column(chunk, spans[slot]) for slot, index in enumerate(wanted)}
+        columns = {
+            index: text_at(chunk.array, spans[slot], self.quote, trim=bool(self.trim))
+            for slot, index in enumerate(wanted)
+        }
         records = np.flatnonzero(counts == len(names))
         causes = {OPEN_QUOTE: "A quote is not closed.", BAD_QUOTE: "A quoted field has text after its closing quote."}
         faults = {
