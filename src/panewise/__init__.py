@@ -51,7 +51,7 @@ _HOMES = {
     "windows.state": ["Ttl"],
     "windows.triggers": ["Trigger"],
 }
-__all__ = [*_MODULES, *(name for names in _HOMES.values() for name in names)]  # noqa: PLE0604
+__all__ = [*_MODULES, *(name for names in _HOMES.values() for name in names)]
 
 
 def __getattr__(name: str) -> Any:

@@ -84,10 +84,13 @@ def empty_rows(schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.nulls(0, column.type) for column in schema], schema=schema)
 
 
-def grown(array: _Array, length: int) -> _Array:
-    """`array` if it is long enough, or else a copy, padded with zeros, that at least doubles it."""
+def grown(array: _Array, length: int, used: int | None = None) -> _Array:
+    """`array` if it is long enough; or else one at least twice as long, of its first `used` items and then zeros.
+
+    The system gives memory to a page only once it is written to, so room that is never used is free.
+    """
     if len(array) >= length:
         return array
     larger = np.zeros((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
+    larger[: len(array[:used])] = array[:used]
     return larger  # type: ignore[return-value]

@@ -100,7 +100,7 @@ class Window(Node):
         measures = [measure for _, measure in windowing.measures]
         sees_rows = any(measure.column is None and not isinstance(measure.function, str) for measure in measures)
         sees_rows |= bool(
-            windowing.trigger or windowing.evictor or windowing.reduce or not measures and windowing.process
+            windowing.trigger or windowing.evictor or windowing.reduce or (not measures and windowing.process)
         )
         needs = EVERYTHING if sees_rows else Needs()
         if isinstance(windowing.kind, Trailing):

@@ -61,10 +61,10 @@ class Outlet:
     def __init__(self) -> None:
         self.job_id = uuid.uuid4().hex
         self._writer: Writer | None = None
-        self._worker = Worker(self._when_idle)
         self._gathered: list[pa.RecordBatch] = []
         self._gathered_bytes = self._epoch = 0
         self._deadline = 0.0
+        self._worker = Worker(self._when_idle)
 
     def attach(self, writer: Writer) -> None:
         self._writer = writer

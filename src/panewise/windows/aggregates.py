@@ -28,6 +28,7 @@ class Aggregate(ABC):
     """
 
     commutative = False
+    compiles = False  # set by the `compiled` decorator
 
     @abstractmethod
     def create(self) -> Any: ...

@@ -1,0 +1,140 @@
+"""Playing a tape of steps on bags: multisets of 64-bit values, with a node for each distinct value in each bag.
+
+Nodes are found through one hash table or, where ranks are needed, through a tree for each bag. A slot's bag also
+lists its nodes, since it is only ever added to, gone through or cleared. A key's bag empties by subtraction.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from panewise.columns.arrays import Ints
+from panewise.kernels import treap
+from panewise.kernels.interning import mix
+from panewise.kernels.jit import Record, Records, kernel, step
+from panewise.kernels.tape import ADD, CLEAR, READ, REMOVE, Int32s
+
+NODE = np.dtype([*treap.FIELDS, ("next", np.int32)])  # when hashed, `left` chains a bucket and `up` is the bag
+HEAD = np.dtype([(name, np.int64) for name in ("nodes", "used", "free", "ordered")])
+
+
+class Bags(NamedTuple):
+    nodes: Records
+    roots: Int32s  # of each bag's tree, or each bucket's chain
+    lists: Int32s  # each bag's first node
+    sizes: Int32s  # each bag's number of nodes
+    at: Record
+
+
+@kernel
+def play(
+    bags: Bags, steps: Int32s, start: int, offsets: Ints, values: Ints, counts: Ints, fraction: float, results: Ints
+) -> tuple[int, int]:
+    """Play from `start` until the nodes run out. Returns the line reached, and how many nodes it needs.
+
+    Input row r is `values` and `counts` from `offsets[r]` to `offsets[r + 1]`. A result is the number of distinct
+    values; or, when ordered, the number of values and the two around `fraction`.
+    """
+    nodes = bags.nodes
+    for line in range(start, len(steps)):
+        what, which, argument = steps[line, 0] + 0, steps[line, 1] + 0, steps[line, 2] + 0
+        if what == READ:
+            results[argument, 0] = nodes[bags.roots[which]].total if bags.at.ordered else bags.sizes[which]
+            if bags.at.ordered and bags.roots[which]:
+                place = fraction * (results[argument, 0] - 1)
+                for side in range(2):
+                    rank = np.int64(np.ceil(place) if side else np.floor(place))
+                    results[argument, 1 + side] = _ranked(nodes, bags.roots[which] + 0, rank)  # type: ignore[arg-type]
+            continue
+        needed = (
+            offsets[argument + 1] - offsets[argument]
+            if what == ADD
+            else bags.sizes[which if what == CLEAR else argument]
+        )
+        if what < REMOVE and bags.at.used + needed >= len(nodes):
+            return line, needed
+        node = 0 if what == ADD else bags.lists[which if what == CLEAR else argument] + 0
+        for item in range(needed):
+            if what == ADD:
+                value, count = values[offsets[argument] + item], counts[offsets[argument] + item]
+            else:
+                value, count = nodes[node].value, -nodes[node].count if what >= REMOVE else nodes[node].count
+                node = nodes[node].next + 0
+            _change(bags, which, value, count)
+        if what == CLEAR:
+            bags.lists[which] = 0
+    return len(steps), 0
+
+
+@step
+def _bucket(roots: Int32s, which: int, value: int) -> int:
+    return mix(mix(which) ^ value) & (len(roots) - 1)
+
+
+@step
+def _change(bags: Bags, which: int, value: int, count: int) -> None:
+    nodes, roots, at = bags.nodes, bags.roots, bags.at
+    root = which if at.ordered else _bucket(roots, which, value)
+    before, node = 0, roots[root] + 0
+    while node and not (nodes[node].value == value and (at.ordered or nodes[node].up == which)):
+        nodes[node].total += count
+        before, node = node, (nodes[node].right if at.ordered and value > nodes[node].value else nodes[node].left) + 0
+    if node:
+        nodes[node].count += count
+        nodes[node].total += count
+        if nodes[node].count == 0:
+            if at.ordered:
+                treap.detach(nodes, roots, root, node)
+            elif before:
+                nodes[before].left = nodes[node].left
+            else:
+                roots[root] = nodes[node].left
+            nodes[node].next, at.free = at.free, node
+            at.used -= 1
+            bags.sizes[which] -= 1
+        return
+    node = at.free or at.nodes
+    at.nodes += at.free == 0
+    at.free = nodes[node].next if at.free else 0
+    at.used += 1
+    new = nodes[node]
+    new.value, new.count, new.total, new.next = value, count, count, bags.lists[which]
+    bags.lists[which] = node
+    bags.sizes[which] += 1
+    if at.ordered:
+        treap.attach(nodes, roots, root, before, node)
+    else:
+        new.left, new.up, roots[root] = roots[root], which, node
+
+
+@step
+def _ranked(nodes: Records, node: int, rank: int) -> int:
+    while True:
+        below = nodes[nodes[node].left].total
+        if rank < below:
+            node = nodes[node].left + 0
+        elif rank < below + nodes[node].count:
+            return nodes[node].value  # type: ignore[no-any-return]
+        else:
+            rank -= below + nodes[node].count
+            node = nodes[node].right + 0
+
+
+@kernel
+def rehash(bags: Bags) -> None:
+    """Chain every node into `roots`, which is new."""
+    for node in range(1, bags.at.nodes):
+        if bags.nodes[node].count:
+            bucket = _bucket(bags.roots, bags.nodes[node].up + 0, bags.nodes[node].value)
+            bags.nodes[node].left, bags.roots[bucket] = bags.roots[bucket], node
+
+
+@kernel
+def list_nodes(bags: Bags, which: Ints, out: Ints) -> None:
+    """Fill `out` with the nodes of these slots' bags, bag by bag."""
+    put = 0
+    for one in which:
+        node = bags.lists[one]
+        while node:
+            out[put], node = node, bags.nodes[node].next
+            put += 1

@@ -1,0 +1,122 @@
+"""Windows that end at a row, as merges on a tape: trailing time, the last n rows, or everything so far.
+
+Each key has a queue of cells, one for each row, kept as two stacks. Rows join the back, whose total is one slot. They
+leave from the front, where each cell has a suffix: itself merged with the newer front cells. When the front runs out,
+the back is turned over to make a new one. So a row costs a constant number of merges, amortised.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from panewise.columns.arrays import Ints
+from panewise.kernels.jit import Record, Records, kernel, step
+from panewise.kernels.tape import ADD, CLEAR, READ, REMOVE, Tape, allocate, bag, key_bag, merge, release, slot_bag
+
+# One for each slot. `below` is the next cell in its stack, and `later` the next cell of any key, in order of time.
+CELL = np.dtype(
+    [("time", np.int64), *((name, np.int32) for name in ("key", "live", "below", "suffix", "later"))], align=True
+)
+KEY = np.dtype(
+    [(name, np.int64) for name in ("front", "back", "total", "size", "since")]
+)  # `since`: rows since a result
+HEAD = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            *("span", "rows"),  # how far back a frame reaches, in time or in rows; -1 for no limit
+            *("every", "resets"),  # rows from one result to the next, and whether a result empties the frame
+            *("ties", "restoring"),  # whether rows with equal times see each other
+            *("oldest", "newest"),
+        )
+    ]
+)
+
+
+class Frames(NamedTuple):
+    cells: Records
+    keys: Records
+    results: Ints  # the row that each result is for
+    at: Record
+
+
+@kernel
+def run(frames: Frames, tape: Tape, keys: Ints, times: Ints) -> None:
+    """Take rows, in order. `times` has one more item: a time that no later row precedes."""
+    at, answered = frames.at, 0
+    for row in range(len(keys) + 1):
+        while at.oldest and frames.cells[at.oldest].time < times[row] - at.span:
+            oldest, at.oldest = at.oldest, frames.cells[at.oldest].later
+            _leave(frames, tape, frames.cells[oldest].key + 0)
+        if row == len(keys):
+            break
+        _join(frames, tape, keys[row], times[row], row)
+        if at.rows >= 0 and frames.keys[keys[row]].size > at.rows:
+            _leave(frames, tape, keys[row])
+        if not (at.restoring or (at.ties and row + 1 < len(keys) and times[row + 1] == times[row])):
+            for waiting in range(answered, row + 1):
+                _answer(frames, tape, keys[waiting], waiting)
+            answered = row + 1
+
+
+@step
+def _join(frames: Frames, tape: Tape, number: int, time: int, row: int) -> None:
+    at, key = frames.at, frames.keys[number]
+    total = key.total
+    key.total = slot = total or allocate(tape)
+    merge(tape, slot, total, ~row)
+    if at.span >= 0 or at.rows >= 0:  # otherwise no row ever leaves alone, and the total is the only cell
+        slot = allocate(tape)
+        merge(tape, slot, 0, ~row)
+        bag(tape, ADD, key_bag(number), row)
+        frames.cells[slot].below, key.back = key.back, slot
+        key.size += 1
+    bag(tape, ADD, slot_bag(slot), row)
+    cell = frames.cells[slot]
+    cell.time, cell.key, cell.live, cell.later = time, number, 1, 0
+    if at.span >= 0:
+        if at.oldest:
+            frames.cells[at.newest].later = slot
+        at.oldest, at.newest = at.oldest or slot, slot
+
+
+@step
+def _free(frames: Frames, tape: Tape, slot: int) -> None:
+    frames.cells[slot].live = 0
+    bag(tape, CLEAR, slot_bag(slot), 0)
+    release(tape, slot)
+
+
+@step
+def _leave(frames: Frames, tape: Tape, number: int) -> None:
+    """Take a key's oldest row out."""
+    cells, key = frames.cells, frames.keys[number]
+    if key.front == 0:
+        while key.back:
+            slot = key.back
+            cell = cells[slot]
+            cell.suffix = allocate(tape)
+            merge(tape, cell.suffix + 0, slot, cells[key.front].suffix + 0)
+            key.back, cell.below, key.front = cell.below, key.front, slot
+        release(tape, key.total)
+        key.total = 0
+    slot, key.front = key.front, cells[key.front].below
+    key.size -= 1
+    release(tape, cells[slot].suffix + 0)
+    bag(tape, REMOVE, key_bag(number), slot_bag(slot))
+    _free(frames, tape, slot)
+
+
+@step
+def _answer(frames: Frames, tape: Tape, number: int, row: int) -> None:
+    key, result = frames.keys[number], tape.at.results
+    key.since += 1
+    if key.since < frames.at.every:
+        return
+    key.since, frames.results[result] = 0, row
+    tape.at.results += 1
+    merge(tape, ~result, frames.cells[key.front].suffix + 0, key.total)
+    bag(tape, READ, key_bag(number) if key.size else slot_bag(key.total), result)
+    if frames.at.resets:
+        _free(frames, tape, key.total)
+        key.total = 0

@@ -1,0 +1,147 @@
+"""Numbering distinct values, and reading them back.
+
+A value has a 64-bit fingerprint. For a number, or up to seven bytes, that is the value itself; for longer bytes it is
+a hash with its top bit set, and only then are bytes compared.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from panewise.columns.arrays import Bools, Bytes, Ints
+from panewise.kernels.jit import kernel, step
+
+
+def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), context.get_value_type(types.int64).as_pointer())
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _load(typing: Any, data: Any, at: Any) -> Any:
+    """Eight bytes from any position."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_word_pointer(context, builder, signature, arguments), align=1)
+
+    return types.int64(data, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _store(typing: Any, data: Any, at: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _word_pointer(context, builder, signature, arguments), align=1)
+
+    return types.void(data, types.int64, types.int64), generate
+
+
+@step
+def mix(word: int) -> int:
+    """Spread a word's bits, so that any of them can serve as an index."""
+    word = (word ^ ((word >> 32) & 0xFFFFFFFF)) * -0x61C8864680B583EB
+    word = (word ^ ((word >> 29) & 0x7FFFFFFFF)) * -0x40A7B892E31B1A47
+    return word ^ ((word >> 32) & 0xFFFFFFFF)
+
+
+@step
+def _word(data: Bytes, at: int, end: int) -> int:
+    """Up to eight bytes from `at`, with zeros from `end` on."""
+    word = 0
+    if at + 8 <= len(data):
+        word = _load(data, at)
+    else:
+        for index in range(at, end):
+            word |= np.int64(data[index]) << (8 * (index - at))  # type: ignore[assignment]
+    return word if end - at >= 8 else word & ((1 << (8 * (end - at))) - 1)
+
+
+@kernel
+def fingerprint(offsets: Ints, data: Bytes, prints: Ints) -> None:
+    for row in range(len(prints)):
+        at, end = offsets[row], offsets[row + 1]
+        if end - at < 8:
+            prints[row] = _word(data, at, end) | (end - at) << 56
+        else:
+            digest = end - at
+            while at < end:
+                digest = mix(digest ^ _word(data, at, end))
+                at += 8
+            prints[row] = digest | -1 << 63
+
+
+@kernel
+def intern(
+    prints: Ints, valid: Bools, offsets: Ints, data: Bytes, table: Ints, seed: int, count: int,
+    kept_offsets: Ints, kept: Bytes, ids: Ints, firsts: Ints,
+) -> int:  # fmt: skip
+    """Fill `ids` with each value's number: 0 for null, and from `count` up for new ones. Returns the new count.
+
+    `table` has a power of two of rows (fingerprint, number), at most half in use. `firsts` gets the row of each new
+    value. `offsets` is empty if fingerprints are the values; otherwise the bytes of known values are in `kept`.
+    """
+    mask, known = len(table) - 1, count
+    for row in range(len(prints)):
+        found = 0
+        if valid[row]:
+            wanted = prints[row]
+            place = mix(wanted ^ seed) & mask
+            while True:
+                found = table[np.uint64(place), 1]
+                if found == 0:
+                    table[place, 0], table[place, 1], firsts[count - known] = wanted, count, row
+                    found, count = count, count + 1
+                    break
+                if table[np.uint64(place), 0] == wanted:
+                    if wanted >= 0 or len(offsets) == 0:
+                        break
+                    at, end = offsets[row], offsets[row + 1]
+                    if found < known:
+                        same = _same(data, at, end, kept, kept_offsets[found], kept_offsets[found + 1])
+                    else:
+                        same = _same(
+                            data, at, end, data, offsets[firsts[found - known]], offsets[firsts[found - known] + 1]
+                        )
+                    if same:
+                        break
+                place = (place + 1) & mask
+        ids[row] = found
+    return count
+
+
+@step
+def _same(data: Bytes, at: int, end: int, other: Bytes, other_at: int, other_end: int) -> bool:
+    same = end - at == other_end - other_at
+    while same and at < end:
+        same = _word(data, at, end) == _word(other, other_at, other_end)
+        at, other_at = at + 8, other_at + 8
+    return same
+
+
+@kernel
+def rehash(old: Ints, table: Ints, seed: int) -> None:
+    mask = len(table) - 1
+    for entry in range(len(old)):
+        if old[entry, 1]:
+            place = mix(old[entry, 0] ^ seed) & mask
+            while table[place, 1]:
+                place = (place + 1) & mask
+            table[place, 0], table[place, 1] = old[entry, 0], old[entry, 1]
+
+
+@kernel
+def gather(offsets: Ints, data: Bytes, picks: Ints, out_offsets: Ints, out: Bytes) -> None:
+    """Copy the picked values to `out` from `out_offsets[0]` on, as far as they fit with eight bytes to spare.
+
+    The offsets are filled in whether or not they do.
+    """
+    put = out_offsets[0]
+    for row in range(len(picks)):
+        at, end = offsets[np.uint64(picks[row])], offsets[np.uint64(picks[row] + 1)]
+        out_offsets[row + 1] = put + end - at
+        if put + end - at + 8 <= len(out):
+            while at < end:
+                _store(out, put, _word(data, at, end))
+                at, put = at + 8, put + 8
+        put = out_offsets[row + 1]

@@ -1,0 +1,220 @@
+"""Session windows, as merges on a tape.
+
+A key's sessions never touch, and lie in a tree ordered by start, so rows in any order cost O(log sessions). A heap of
+deadlines is corrected lazily: a row that extends a session does not touch it. Where sessions can fire again, a second
+tree for each key holds the bounds that have been published, to say what a firing replaces.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from panewise.columns.arrays import Ints
+from panewise.kernels import heap, treap
+from panewise.kernels.jit import Record, Records, kernel, step
+from panewise.kernels.tape import (
+    ABSORB,
+    ADD,
+    CLEAR,
+    READ,
+    Int32s,
+    Tape,
+    allocate,
+    bag,
+    is_full,
+    merge,
+    release,
+    slot_bag,
+)
+
+OPEN, PUBLISHED = 1, 2  # a node's role, which is 0 once it is free; with its key, the role names its tree
+
+# One for each slot. `value` is the start, and `deadline` the priority of its one valid entry in the heap.
+NODE = np.dtype(
+    [
+        *treap.FIELDS,
+        ("key", np.int32),
+        ("end", np.int64),
+        ("deadline", np.int64),
+        ("role", np.int32),
+        ("fired", np.int32),
+    ]
+)
+HEAD = np.dtype(
+    [(name, np.int64) for name in ("watermark", "lateness", "deadlines", "replaced", "skipped", "restoring")]
+)
+
+
+class Sessions(NamedTuple):
+    nodes: Records
+    roots: Int32s
+    deadlines: Ints
+    results: Ints  # (key, start, end, the watermark then)
+    replaced: Ints  # (result, start, end)
+    at: Record
+
+
+@step
+def _tree(key: int, role: int) -> int:
+    return 2 * key + role - 1
+
+
+@step
+def _search(nodes: Records, node: int, start: int, end: int) -> int:
+    """The topmost node that touches the span; or else the complement of the one to hang a new node from."""
+    parent = 0
+    while node:
+        parent = node
+        if nodes[node].end < start:
+            node = nodes[node].right + 0
+        elif nodes[node].value > end:
+            node = nodes[node].left + 0
+        else:
+            return node
+    return ~parent
+
+
+@step
+def _add(sessions: Sessions, tape: Tape, parent: int, key: int, role: int, start: int, end: int) -> int:
+    slot = allocate(tape)
+    node = sessions.nodes[slot]
+    node.key, node.role, node.value, node.end, node.deadline = key, role, start, end, 1 << 62
+    treap.attach(sessions.nodes, sessions.roots, _tree(key, role), parent, slot)
+    return slot
+
+
+@step
+def _remove(sessions: Sessions, tape: Tape, slot: int) -> None:
+    node = sessions.nodes[slot]
+    treap.detach(sessions.nodes, sessions.roots, _tree(node.key + 0, node.role + 0), slot)
+    node.role = 0
+    bag(tape, CLEAR, slot_bag(slot), 0)
+    release(tape, slot)
+
+
+@step
+def _schedule(sessions: Sessions, slot: int, deadline: int) -> None:
+    sessions.nodes[slot].deadline = deadline
+    heap.push(sessions.deadlines, sessions.at.deadlines, deadline, slot)
+    sessions.at.deadlines += 1
+
+
+@kernel
+def run(
+    sessions: Sessions, tape: Tape, keys: Ints, starts: Ints, ends: Ints, marks: Ints, start: int, skipped: Ints
+) -> int:
+    """Take rows from `start` on, until the tape is full. Returns where to go on from: past `len(keys)` when done.
+
+    `marks` has the watermark before each row, and after the last. Late rows are listed in `skipped`. When `restoring`,
+    the rows are saved nodes of that role.
+    """
+    nodes, at = sessions.nodes, sessions.at
+    for row in range(start, len(keys) + 1):
+        if is_full(tape):
+            return row
+        if (marks[row] > at.watermark or row == len(keys)) and not _advance(
+            sessions, tape, max(marks[row], at.watermark)
+        ):
+            return row
+        if row == len(keys):
+            break
+        key, role = keys[row], max(at.restoring, OPEN)
+        slot = held = _search(nodes, sessions.roots[_tree(key, role)] + 0, starts[row], ends[row])
+        if slot < 0:
+            if ends[row] - 1 + at.lateness <= at.watermark and not at.restoring:
+                skipped[at.skipped] = row
+                at.skipped += 1
+                continue
+            slot, held = _add(sessions, tape, ~slot, key, role, starts[row], ends[row]), 0
+            if role == PUBLISHED:
+                continue
+        node = nodes[slot]
+        node.value, node.end = min(node.value, starts[row]), max(node.end, ends[row])
+        if node.left or node.right:
+            _bridge(sessions, tape, slot)
+        merge(tape, slot, held, ~row)
+        bag(tape, ADD, slot_bag(slot), row)
+        node.fired = node.end - 1 <= at.watermark
+        if node.fired and not at.restoring:
+            _fire(sessions, tape, slot, at.watermark)
+        deadline = node.end - 1 + at.lateness * node.fired
+        if deadline < node.deadline:
+            _schedule(sessions, slot, deadline)
+    return len(keys) + 1
+
+
+@step
+def _bridge(sessions: Sessions, tape: Tape, slot: int) -> None:
+    """Merge into a session that has grown the ones that it now touches. All of them are below it in the tree."""
+    nodes, node = sessions.nodes, sessions.nodes[slot]
+    for later in range(2):
+        while True:
+            other = _search(nodes, (node.right if later else node.left) + 0, node.value, node.end)
+            if other < 0:
+                break
+            merge(tape, slot, slot if later else other, other if later else slot)
+            bag(tape, ABSORB, slot_bag(slot), slot_bag(other))
+            _remove(sessions, tape, other)
+            node.value, node.end = min(node.value, nodes[other].value), max(node.end, nodes[other].end)
+
+
+@step
+def _advance(sessions: Sessions, tape: Tape, watermark: int) -> bool:
+    """Fire and free what is due, and leave a true deadline on top of the heap. False if the tape fills first."""
+    at = sessions.at
+    while at.deadlines:
+        deadline, slot = sessions.deadlines[0, 0], sessions.deadlines[0, 1]
+        node = sessions.nodes[slot]
+        valid = node.role == OPEN and node.deadline == deadline
+        actual = node.end - 1 + at.lateness * node.fired
+        if valid and actual == deadline and deadline > watermark:
+            break
+        if is_full(tape):
+            return False
+        heap.pop(sessions.deadlines, at.deadlines)
+        at.deadlines -= 1
+        if not valid:
+            continue
+        if actual != deadline:
+            _schedule(sessions, slot, actual)
+            continue
+        if not node.fired:
+            _fire(sessions, tape, slot, node.end - 2)
+        if at.lateness and not node.fired:
+            node.fired = 1
+            _schedule(sessions, slot, deadline + at.lateness)
+            continue
+        if at.lateness:
+            _remove(sessions, tape, _search(sessions.nodes, _published(sessions, node), node.value, node.end))
+        _remove(sessions, tape, slot)
+    at.watermark = watermark
+    return True
+
+
+@step
+def _published(sessions: Sessions, node: Record) -> int:
+    return sessions.roots[_tree(node.key + 0, PUBLISHED)] + 0  # type: ignore[no-any-return]
+
+
+@step
+def _fire(sessions: Sessions, tape: Tape, slot: int, mark: int) -> None:
+    nodes, node, results, result = sessions.nodes, sessions.nodes[slot], sessions.results, tape.at.results
+    results[0, result], results[1, result], results[2, result], results[3, result] = (
+        node.key,
+        node.value,
+        node.end,
+        mark,
+    )
+    tape.at.results += 1
+    merge(tape, ~result, slot, 0)
+    bag(tape, READ, slot_bag(slot), result)
+    if sessions.at.lateness:
+        while True:
+            old = _search(nodes, _published(sessions, node), node.value, node.end)
+            if old < 0:
+                break
+            line = sessions.replaced[sessions.at.replaced]
+            line[0], line[1], line[2] = result, nodes[old].value, nodes[old].end
+            sessions.at.replaced += 1
+            _remove(sessions, tape, old)
+        _add(sessions, tape, ~old, node.key + 0, PUBLISHED, node.value, node.end)

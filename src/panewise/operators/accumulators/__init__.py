@@ -1,0 +1,1 @@
+"""Accumulators: the arrays that play a tape, and how aggregates are made of them."""

@@ -1,0 +1,118 @@
+"""Values of any flat type in the two forms that kernels take: 64-bit words, or strings of bytes. Both keep order."""
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import (
+    Bools,
+    Bytes,
+    Ints,
+    binary_column,
+    bytes_of,
+    column_of,
+    frozen,
+    grown,
+    true_of,
+    values_of,
+)
+from panewise.kernels import interning
+
+SIGN = np.int64(-(2**63))
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_word(kind: pa.DataType) -> bool:
+    if pa.types.is_decimal(kind):
+        return kind.bit_width == 128 and kind.precision <= 18  # type: ignore[no-any-return]
+    return kind == pa.null() or (pa.types.is_primitive(kind) and kind.bit_width <= 64)
+
+
+def is_flat(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return kind.value_type in _TEXT
+    return is_word(kind) or kind in _TEXT or kind in _BINARY or pa.types.is_decimal128(kind)
+
+
+def _signed(kind: pa.DataType) -> np.dtype[np.generic]:
+    return np.dtype(f"{'u' if pa.types.is_unsigned_integer(kind) else 'i'}{kind.bit_width // 8}")
+
+
+def _flip_negatives(bits: Ints) -> Ints:
+    """Between a float's bits and a word of the same order. It is its own inverse."""
+    return bits ^ ((bits >> 63) & ~SIGN)
+
+
+def to_words(column: pa.Array) -> Ints:
+    """Equal values give equal words: there is one zero, and one NaN, which is the greatest float."""
+    kind = column.type
+    if kind in (pa.null(), pa.bool_()):
+        return true_of(column).astype(np.int64)
+    if pa.types.is_floating(kind):
+        floats = values_of(column.cast(pa.float64()), np.float64)
+        return _flip_negatives(np.where(floats == floats, floats + 0.0, np.nan).view(np.int64))
+    if pa.types.is_decimal(kind):
+        return values_of(column, "V16").view(np.int64)[::2].copy()
+    words: Ints = values_of(column, _signed(kind)).astype(np.int64, copy=False)
+    return words ^ SIGN if kind == pa.uint64() else words
+
+
+def from_words(words: Ints, kind: pa.DataType, valid: Bools | None) -> pa.Array:
+    if kind == pa.null():
+        return pa.nulls(len(words))
+    if kind == pa.bool_():
+        return column_of(words != 0, kind, valid)
+    if pa.types.is_floating(kind):
+        return column_of(_flip_negatives(words), pa.float64(), valid).cast(kind)
+    if pa.types.is_decimal(kind):
+        return column_of(np.stack([words, words >> 63], 1), kind, valid)
+    return column_of((words ^ SIGN if kind == pa.uint64() else words).astype(_signed(kind), copy=False), kind, valid)
+
+
+def to_bytes(column: pa.Array) -> tuple[Ints, Bytes]:
+    if not pa.types.is_decimal(column.type):
+        return bytes_of(column.dictionary_decode() if pa.types.is_dictionary(column.type) else column)
+    big_endian = values_of(column, "V16").view(np.uint8).reshape(-1, 16)[:, ::-1].copy()
+    big_endian[:, 0] ^= 0x80
+    return frozen(np.arange(len(column) + 1) * 16), frozen(big_endian.reshape(-1))
+
+
+class Strings:
+    """Strings of bytes, numbered as they are added. Number 0 stands for null."""
+
+    def __init__(self, kind: pa.DataType) -> None:
+        self._kind = kind
+        self._width = 16 * pa.types.is_decimal(kind)
+        self._offsets, self._data, self.count = np.array([0, self._width]), np.zeros(self._width + 8, np.uint8), 1
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * self.count + int(self._offsets[self.count])
+
+    def arrays(self) -> tuple[Ints, Bytes]:
+        return frozen(self._offsets), frozen(self._data)
+
+    def add(self, offsets: Ints, data: Bytes, rows: Ints) -> None:
+        size = int(self._offsets[self.count])
+        self._offsets = grown(self._offsets, self.count + len(rows) + 1)
+        self._data = grown(self._data, size + int((offsets[rows + 1] - offsets[rows]).sum()) + 8, size)
+        interning.gather(offsets, data, frozen(rows), self._offsets[self.count :], self._data)
+        self.count += len(rows)
+
+    def column(self, numbers: Ints, valid: Bools | None) -> pa.Array:
+        offsets = np.zeros(len(numbers) + 1, np.int64)
+        size = len(numbers) * (int(self._offsets[self.count]) // self.count + 4)
+        while True:  # a second round only if the guess at the size was too low
+            data = np.empty(size + 8, np.uint8)
+            interning.gather(*self.arrays(), frozen(numbers), offsets, data)
+            if offsets[-1] <= size:
+                break
+            size = int(offsets[-1])
+        if self._width:
+            little_endian = data[: offsets[-1]].reshape(-1, 16)[:, ::-1].copy()
+            little_endian[:, 15] ^= 0x80
+            return column_of(little_endian, self._kind, valid)
+        column = binary_column(
+            offsets, data[: offsets[-1]], pa.large_binary() if self._kind in _BINARY else pa.large_string(), valid
+        )
+        return column if column.type == self._kind else column.cast(self._kind)

@@ -1,0 +1,130 @@
+"""Keys as dense numbers, and as key groups."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import Bytes, Ints, column_of, frozen, grown, valid_of
+from panewise.errors import UsageError
+from panewise.kernels import interning
+from panewise.operators.encoding import Strings, from_words, is_flat, is_word, to_bytes, to_words
+
+_NO_BYTES = frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint8))
+_STRIDE = 1 << 14  # rows numbered at a time, so that a table needs little room beyond its values
+
+
+def _fingerprints(column: pa.Array) -> tuple[Ints, Ints, Bytes]:
+    if is_word(column.type):
+        return frozen(to_words(column)), *_NO_BYTES
+    offsets, data = to_bytes(column)
+    prints = np.empty(len(column), np.int64)
+    interning.fingerprint(offsets, data, prints)
+    return frozen(prints), offsets, data
+
+
+def key_groups(columns: Sequence[pa.Array], groups: int) -> Ints:
+    """Each row's key group. It depends on the keys' values and types alone, in any process."""
+    digest = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        digest = (digest ^ (_fingerprints(column)[0] * valid_of(column)).view(np.uint64)) * np.uint64(
+            0x9E3779B97F4A7C15
+        )
+        digest ^= digest >> np.uint64(32)
+    return ((digest * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)) * np.uint64(groups) >> np.uint64(32)).view(
+        np.int64
+    )
+
+
+class Dictionary:
+    """Numbers one column's distinct values from 1; null is 0. It only grows: its owner rebuilds it to forget."""
+
+    def __init__(self, kind: pa.DataType) -> None:
+        self._kind, self.count = kind, 1
+        self._strings = None if is_word(kind) else Strings(kind)
+        self.words = np.zeros(1, np.int64)  # by number, if the values are words
+        self._table = np.zeros((8, 2), np.int64)
+        self._seed = int.from_bytes(os.urandom(7))  # no input can be made to crowd one place of the table
+
+    @property
+    def nbytes(self) -> int:
+        return 48 * self.count + (self._strings.nbytes if self._strings else 8 * self.count)
+
+    def numbers(self, column: pa.Array) -> Ints:
+        (prints, offsets, data), valid = _fingerprints(column), frozen(valid_of(column))
+        numbers = np.empty(len(column), np.int64)
+        for start in range(0, len(column), _STRIDE):
+            part, known = slice(start, start + _STRIDE), self.count
+            firsts = np.empty(len(numbers[part]), np.int64)
+            if 2 * (known + len(firsts)) > len(self._table):
+                old, self._table = self._table, np.zeros((1 << (2 * (known + len(firsts))).bit_length(), 2), np.int64)
+                if known > 1:
+                    interning.rehash(old, self._table, self._seed)
+            kept = self._strings.arrays() if self._strings else _NO_BYTES
+            self.count = interning.intern(
+                prints[part],
+                valid[part],
+                offsets[start:],
+                data,
+                self._table,
+                self._seed,
+                known,
+                *kept,
+                numbers[part],
+                firsts,
+            )
+            if self.count > known:
+                new = firsts[: self.count - known] + start
+                if self._strings:
+                    self._strings.add(offsets, data, new)
+                else:
+                    self.words = grown(self.words, self.count)
+                    self.words[known : self.count] = prints[new]
+        return numbers
+
+    def column(self, numbers: Ints) -> pa.Array:
+        valid = numbers != 0
+        return (
+            self._strings.column(numbers, valid)
+            if self._strings
+            else from_words(self.words[numbers], self._kind, valid)
+        )
+
+
+class Keys:
+    """Numbers the distinct combinations of some columns: each column's values, then pairs of numbers."""
+
+    def __init__(self, fields: Sequence[pa.Field]) -> None:
+        for field in fields:
+            if not is_flat(field.type):
+                raise UsageError(
+                    f"{field.name!r} cannot be a key, being {field.type}. Use a field of it, or CAST it to text."
+                )
+        self._columns = [Dictionary(field.type) for field in fields]
+        self._pairs = [Dictionary(pa.int64()) for _ in fields[1:]]
+
+    def __len__(self) -> int:
+        """One more than the highest number."""
+        return (self._pairs or self._columns)[-1].count if self._columns else 1
+
+    @property
+    def nbytes(self) -> int:
+        return sum(dictionary.nbytes for dictionary in (*self._columns, *self._pairs))
+
+    def numbers(self, columns: Sequence[pa.Array], length: int) -> Ints:
+        each = [dictionary.numbers(column) for dictionary, column in zip(self._columns, columns, strict=True)]
+        numbers = each[0] if each else np.zeros(length, np.int64)
+        for pairs, following in zip(self._pairs, each[1:], strict=True):
+            numbers = pairs.numbers(column_of(numbers << 32 | following))
+        return frozen(numbers)
+
+    def columns(self, numbers: Ints) -> list[pa.Array]:
+        each = []
+        for pairs in reversed(self._pairs):
+            pair = pairs.words[numbers]
+            each.append(pair & 0xFFFFFFFF)
+            numbers = pair >> 32
+        return [
+            dictionary.column(own) for dictionary, own in zip(self._columns, reversed([*each, numbers]), strict=False)
+        ]
