@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from panewise.columns.schema import find
 from panewise.errors import InputError
-from panewise.operators.python_values import canonical
+from panewise.operators.python_values import canonical, thawed
 from panewise.windows.aggregates import SPREADS, Aggregate, Measure
 
 Item = tuple[int, Any, Any]
@@ -31,6 +31,7 @@ class Builtin(Aggregate):
             pa.null() if operand is None else find(schema, str(operand)).type
             for operand in (measure.column, measure.by)
         )
+        self.whole = self.result_type == pa.int64()
 
     def create(self) -> Any:
         return None
@@ -71,7 +72,8 @@ class _Distinct(Builtin):
         return len(accumulator)
 
     def retyped(self, accumulator: set[Any], convert: Convert) -> set[Any]:
-        return {value if value == "nan" else convert(value) for value in accumulator}
+        values = [value if value == "nan" else convert(thawed(value, self.value_type)) for value in accumulator]
+        return set(map(self._canonical, values) if self._canonical else values)
 
 
 class _Total(Builtin):
@@ -90,12 +92,11 @@ class _Total(Builtin):
         count, total = accumulator
         if not count:
             return None
-        whole = self.result_type == pa.int64()
         if self.measure.function == "avg":
-            total = int(Fraction(total, count)) if whole else total / count
-        if whole and not -(2**63) <= total < 2**63:
+            total = int(Fraction(total, count)) if self.whole else total / count
+        if self.whole and not -(2**63) <= total < 2**63:
             raise InputError(f"{self.measure} is {total}, too large for a 64-bit integer. CAST the column to DOUBLE.")
-        return total if whole else float(total)
+        return total if self.whole else float(total)
 
 
 class _DecimalTotal(_Total):

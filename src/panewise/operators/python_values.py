@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import binary_column, column_of, valid_of, values_of
+from panewise.columns.arrays import column_of, valid_of, values_of
+from panewise.columns.values import text_column
 from panewise.windows.zones import zone_info
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -69,9 +70,7 @@ def column_from(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
         return pa.array(values, kind)
     valid = np.array([value is not None for value in values])
     if is_text:
-        encoded = [b"" if value is None else value.encode() for value in values]
-        offsets = np.cumsum([0, *map(len, encoded)])
-        return binary_column(offsets, np.frombuffer(b"".join(encoded), np.uint8), pa.large_string(), valid).cast(kind)
+        return text_column(["" if value is None else value for value in values], valid).cast(kind)
     if is_time:
         epoch = EPOCH if kind.tz else EPOCH.replace(tzinfo=None)
         tick = timedelta(microseconds={"s": 1_000_000, "ms": 1000, "us": 1}[kind.unit])
@@ -98,3 +97,14 @@ def canonical(kind: pa.DataType, nan: object = math.nan) -> Callable[[Any], Any]
 
     zoned = pa.types.is_timestamp(kind) and kind.tz
     return convert if zoned or pa.types.is_floating(kind) or pa.types.is_nested(kind) else None
+
+
+def thawed(value: Any, kind: pa.DataType) -> Any:
+    """A `canonical` value in the form that `column_from` takes."""
+    if not isinstance(value, tuple):
+        return float(value) if isinstance(value, str) and pa.types.is_floating(kind) else value
+    if pa.types.is_struct(kind):
+        return {name: thawed(inner, kind.field(name).type) for name, inner in value}
+    if pa.types.is_map(kind):
+        return {name: thawed(inner, kind.item_type) for name, inner in value}
+    return [thawed(inner, kind.value_type) for inner in value]

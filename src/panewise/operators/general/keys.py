@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.columns.schema import find
-from panewise.operators.python_values import canonical, column_from, values_from
+from panewise.operators.python_values import canonical, column_from, thawed, values_from
 
 
 class Keys:
@@ -26,9 +26,13 @@ class Keys:
         return list(zip(*parts, strict=True)) if parts else [None] * count
 
     def columns(self, keys: Sequence[Any]) -> list[pa.Array]:
-        if len(self.fields) == 1:
-            return [column_from(keys, self.fields[0].type)]
-        return [column_from([key[index] for key in keys], field.type) for index, field in enumerate(self.fields)]
+        columns = []
+        for index, field in enumerate(self.fields):
+            values = keys if len(self.fields) == 1 else [key[index] for key in keys]
+            if pa.types.is_nested(field.type):
+                values = [thawed(value, field.type) for value in values]
+            columns.append(column_from(values, field.type))
+        return columns
 
     def agrees(self, key: Any, index: int, value: Any) -> bool:
         """Whether `value` is what key column number `index` holds for this key."""

@@ -29,7 +29,8 @@ from panewise.windows.state import name_of
 from panewise.windows.triggers import FIRE, FIRE_AND_PURGE, PURGE, Answer, Trigger
 from panewise.windows.windowing import EARLY, LATE, ON_TIME, Windowing
 
-_STEP_ROWS = 8192  # rows turned into Python values at a time, and about the most results in a batch
+_STEP_ROWS = 4096  # rows turned into Python values at a time, and about the most results in a batch
+_FIRING = (FIRE, FIRE_AND_PURGE)
 _WINDOW_BYTES, _VALUE_BYTES = 800, 100
 
 
@@ -188,7 +189,7 @@ class GeneralWindows(Operator):
     def _on_timer(
         self, call: Callable[[int, OpenWindow], Answer], time_ms: int, window: OpenWindow, firing: str, final: bool
     ) -> None:
-        if self._scope.has_expired(window):
+        if window.expires_ms is not None and self._scope.has_expired(window):
             self._close(window)
             return
         try:
@@ -196,19 +197,19 @@ class GeneralWindows(Operator):
         except Exception as error:
             raise self._trigger_failure(window, error) from error
         if final:
-            if answer:
-                self._act(window, FIRE_AND_PURGE if answer == FIRE else answer, firing)
+            if answer in _FIRING and window.held is not None:
+                self._fire(window, firing, True)
             self._close(window)
         else:
             window.book_timers()
             self._act(window, answer, firing)
 
     def _act(self, window: OpenWindow, answer: Answer, firing: str) -> None:
-        if answer and answer not in (FIRE, PURGE, FIRE_AND_PURGE):
+        if answer and answer not in _FIRING and answer != PURGE:
             error = TypeError(f"it must return FIRE, PURGE, FIRE_AND_PURGE or CONTINUE, not {answer!r:.80}")
             raise self._trigger_failure(window, error)
         purge = answer in (PURGE, FIRE_AND_PURGE)
-        if answer and answer != PURGE and window.held is not None:
+        if answer in _FIRING and window.held is not None:
             self._fire(window, ON_TIME if self._by_count else firing, purge)
         if purge:
             self._empty(window)

@@ -18,13 +18,14 @@ from panewise.operators.general.window import OpenWindow
 from panewise.operators.interpreted import Builtin
 from panewise.operators.python_rows import rows_from
 from panewise.operators.python_values import column_from, values_from
+from panewise.operators.stored import restored
 from panewise.windows.evictors import Entry
 
 _CLOCKS = ("watermark_ms", "newest_ms", "now_ms")
 _BOUNDS = ("start_ms", "end_ms", "last_ms", "cleanup_ms")
 _INTS = pa.large_list(pa.int64())
 _PLAIN = dict.fromkeys(("expires_ms", "open_rows"), pa.int64()) | dict.fromkeys(("timers", "clock_timers"), _INTS)
-_ROW = "row."  # before the names of input columns, which could be anything
+_ROW = "row."  # before the names of input columns, as `restored` expects
 
 
 def _pickled(values: Sequence[Any]) -> pa.Array:
@@ -120,14 +121,7 @@ class Saver:
         return found
 
     def _load_rows(self, table: pa.Table) -> dict[tuple[Any, int], Entry]:
-        columns = [
-            table[_ROW + field.name].cast(field.type)
-            if _ROW + field.name in table.column_names
-            else pa.nulls(len(table), field.type)
-            for field in self._schema
-        ]
-        batches = pa.Table.from_arrays(columns, self._schema.names).to_batches()
-        rows = [row for batch in batches for row in rows_from(batch)] if columns else [{}] * len(table)
+        rows = rows_from(restored(table, self._schema, "arrival")[0]) if self._schema else [{}] * len(table)
         places = self._read(table.select([*self._key_names, "arrival", "time_ms"]))
         return {
             (key, saved["arrival"]): Entry(saved["arrival"], saved["time_ms"], row)

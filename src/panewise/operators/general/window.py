@@ -74,7 +74,7 @@ class OpenWindow:
         if scope.watermark_ms >= FOREVER and self.cleanup_ms == ENDLESS:
             return  # or a trigger that always sets its next timer would never let the job end
         at_ms = at if type(at) is int else scope.as_ms(at)
-        timers = self._timers_of(time)
+        timers = self.timers if time == "event" else self._timers_of(time)
         index = bisect_left(timers, at_ms)
         if index == len(timers) or timers[index] != at_ms:
             timers.insert(index, at_ms)
@@ -100,9 +100,11 @@ class OpenWindow:
             self.scope.clock_timers.book(self, self.clock_timers[0])
 
     def cancel_timers(self) -> None:
-        self.scope.timers.cancel(self)
-        self.scope.clock_timers.cancel(self)
-        self.scope.expiries.cancel(self)
+        scope = self.scope
+        scope.timers.cancel(self)
+        if scope.clock_timers.heap or scope.expiries.heap:
+            scope.clock_timers.cancel(self)
+            scope.expiries.cancel(self)
 
     def failure(self, function: object, error: Exception) -> Exception:
         """What to raise when a user's function, given by itself or by name, has failed on this window."""
