@@ -25,7 +25,7 @@ from panewise.connectors.value_text import (
 from panewise.errors import UsageError
 
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@＝＋－＠])"
-_HARMLESS = r"^\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$|^-$"
+_HARMLESS = r"^ *[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$|^-$"
 _FORMULA_BYTES = b"-=+@\t\r\xef"  # the last begins each full-width sign in UTF-8
 _COPY_BYTES = 1 << 20
 

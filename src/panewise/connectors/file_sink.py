@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -98,7 +98,9 @@ class FileWriter(Writer):
         self._draft: _Draft | None = None
         if "complete" in journal.entries:
             return
-        length = journal.entries.get("length", 0)
+        length, begun_as = journal.entries.get("length", 0), journal.entries.setdefault("format", format.extension)
+        if begun_as != format.extension:
+            raise OutputError(f"{target} was begun as {begun_as}. Keep that format, or use a new checkpoint folder.")
         if length and (not self._path.exists() or self._path.stat().st_size < length):
             raise OutputError(
                 f"The results so far were in {self._path}, which is now missing or cut short. "
@@ -164,7 +166,8 @@ class _PartsWriter(Writer):
     linger_s = 1.0
 
     def __init__(self, sink: PartsSink, delivery: Delivery) -> None:
-        self._sink, self._tag, self._notice = sink, _tag(delivery.job_id), delivery.control.notice
+        self._sink = replace(sink, folder=sink.folder.absolute())
+        self._tag, self._notice = _tag(delivery.job_id), delivery.control.notice
         self._journal = Journal(delivery.folder)
         self._reveal()
         for stale in sink.folder.glob(f".part-{self._tag}-{'[0-9]' * 12}.*"):

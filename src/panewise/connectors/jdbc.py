@@ -32,7 +32,7 @@ def sink_from_ddl(options: Mapping[str, str], primary_key: Sequence[str] = ()) -
             raise UsageError(f"The jdbc connector needs the option {name!r}.")
     url, table = options["url"].removeprefix("jdbc:"), table_name(options["table-name"])
     if url.startswith("sqlite:") and url.removeprefix("sqlite:") not in ("", ":memory:"):
-        return SqliteSink(Path(url.removeprefix("sqlite:")).absolute(), table, tuple(primary_key))
+        return SqliteSink(Path(url.removeprefix("sqlite:")), table, tuple(primary_key))
     if not url.startswith("postgresql://"):
         raise UsageError(
             f"The jdbc connector cannot write to this {url.partition(':')[0]!r} URL. "

@@ -5,6 +5,7 @@ atomically with the messages, so the topic holds nothing but results. Starting t
 earlier producers and settles their last transaction; only then is the marker read.
 """
 
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +34,7 @@ _DEFAULTS = {
     "queue.buffering.max.kbytes": 65_536,
 }
 _PATIENCE_S = 30
+_PASSING = "^_TIMED_OUT|COORD|UNSTABLE_OFFSET"  # a new cluster takes a moment to get its coordinators
 # Errors that another try would meet again.
 _LASTING = (
     "AUTHORIZATION_FAILED",
@@ -194,7 +196,7 @@ class _KafkaWriter(ServerWriter):
             try:
                 return call(2)
             except kafka().KafkaException as raised:
-                if not (raised.args[0].retriable() or raised.args[0].name() == "_TIMED_OUT"):
+                if not (raised.args[0].retriable() or re.search(_PASSING, raised.args[0].name())):
                     raise
                 self._check_patience(deadline)
                 time.sleep(0.02)

@@ -223,7 +223,7 @@ class _Reader:
         messages = [] if first is None else [first, *self._consumer.consume(_BATCH, 0)]
         kind, reached = kafka().Message, {}
         errors = list(map(kind.error, messages))
-        if errors.count(None) < len(errors):
+        if any(errors):
             for message, error in zip(messages, errors, strict=True):
                 if error is not None and error.name() == "_PARTITION_EOF":
                     reached[Partition(message.topic(), message.partition())] = message.offset()

@@ -39,11 +39,11 @@ def sink_for(target: str | Path | None, format: str | None = None, **options: An
     name = os.fspath(target).removeprefix("file://")
     if re.match(r"[A-Za-z][\w+:]+://", name):
         return _server(name, format, options)
-    path = Path(os.path.abspath(os.path.expanduser(name)))
+    path = Path(os.path.expanduser(name))
     if name.endswith(("/", os.sep)) or os.path.isdir(path):
         return PartsSink(path, _format(format, options))
     format = format or _FORMATS.get(path.suffix[1:].lower())
-    if _DESCRIPTOR.fullmatch(str(path)) or (os.path.exists(path) and not path.is_file()):
+    if _DESCRIPTOR.fullmatch(os.path.abspath(path)) or (os.path.exists(path) and not path.is_file()):
         return StreamSink(path, _format(format, options) if format or options else None)
     if format is None:
         raise UsageError(

@@ -39,7 +39,7 @@ class SqliteSink(Sink):
         folder = os.path.dirname(name.removeprefix("/"))
         if not folder or os.path.isdir(folder) or not os.path.isdir("/" + folder):
             name = name.removeprefix("/")
-        return SqliteSink(Path(name).absolute(), table_name(options.get("table", "results")))
+        return SqliteSink(Path(name), table_name(options.get("table", "results")))
 
     def __str__(self) -> str:
         return f"sqlite:///{self.path}?table={self.table}"

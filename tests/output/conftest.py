@@ -1,0 +1,1 @@
+from support.servers import kafka, postgresql, redis_server  # noqa: F401

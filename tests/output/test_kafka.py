@@ -1,0 +1,246 @@
+"""The Kafka source and sink, against Apache's broker."""
+
+import json
+import threading
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pytest
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from support.delivering import deliver, opened
+from support.servers import ESCAPED_PASSWORD, PASSWORD, free_port, fresh_name, wait_for
+
+from panewise import PanewiseError, Tumbling, agg, read
+from panewise.columns.schema import EVERYTHING
+from panewise.connectors.kafka_options import sink_from_ddl, source_from_ddl
+from panewise.connectors.kafka_partitions import Partition, Silence, Survey
+from panewise.connectors.kafka_source import KafkaSource
+from panewise.runtime.endpoints import Control, Shape
+
+START_MS = 1_700_000_000_000
+
+
+def events(*seconds):
+    return [json.dumps({"ts": START_MS + 1000 * second, "n": second}) for second in seconds]
+
+
+def numbers(source, **options):
+    return sorted(row["n"] for row in read(source, **options))
+
+
+def values(kafka, topic):
+    return [message.value().decode() for message in kafka.messages(topic)]
+
+
+def counts(kafka, topic, **options):
+    """A live job's results: each window's first second, and its count."""
+    stream = read(kafka.url(topic), time="ts", watermark="0s", **options).window(Tumbling("10s"))
+    return closing(
+        (int(row["window_start"].timestamp()) - START_MS // 1000, row["n"]) for row in stream.aggregate(n=agg.count())
+    )
+
+
+@pytest.fixture(scope="module")
+def filled(kafka):
+    """Partition 0 holds n = 0, 2, 4 and partition 1 holds n = 1, 3, 5, each stamped at second n."""
+    topic, producer = kafka.topic(2), Producer(kafka.settings)
+    base = int(datetime.now(UTC).timestamp()) * 1000 - 60_000
+    for n, value in enumerate(events(*range(6))):
+        producer.produce(topic, value, partition=n % 2, timestamp=base + 1000 * n)
+    producer.flush()
+    return topic, base
+
+
+def test_start_and_end_positions(kafka, filled):
+    topic, base = filled
+    url = kafka.url(topic)
+    assert numbers(url, end="latest") == [0, 1, 2, 3, 4, 5]
+    assert numbers(f"{url}?start=latest&end=latest") == []
+    assert numbers(f"{url}?start=0:2&end=0:3,1:1") == [1, 4]
+    assert numbers(url, start=base + 2000, end=datetime.fromtimestamp(base / 1000 + 5, UTC)) == [2, 3, 4]
+    with closing(Consumer(kafka.settings | {"group.id": topic})) as consumer:
+        consumer.commit(offsets=[TopicPartition(topic, 1, 2)], asynchronous=False)
+    assert numbers(f"{url}?start=committed&group.id={topic}&end=latest") == [0, 2, 4, 5]
+
+
+def test_flinks_options_and_a_jaas_login(kafka, filled):
+    topic, base = filled
+    options = {
+        "topic-pattern": f"{topic[:-1]}.",
+        "properties.bootstrap.servers": f"SASL_PLAINTEXT://{kafka.sasl_address}",
+        "properties.security.protocol": "SASL_PLAINTEXT",
+        "properties.sasl.jaas.config": f'x.PlainLoginModule required username="panewise" password="{PASSWORD}";',
+        "properties.max.poll.records": "5",
+        "value.format": "json",
+        "scan.startup.mode": "specific-offsets",
+        "scan.startup.specific-offsets": "partition:0,offset:1;partition:1,offset:2",
+        "scan.bounded.mode": "timestamp",
+        "scan.bounded.timestamp-millis": str(base + 60_000),
+    }
+    source = source_from_ddl(options, metadata={"at": "timestamp", "p": "partition", "o": "offset"})
+    rows = sorted((row["n"], row["at"].timestamp() - base / 1000, row["p"], row["o"]) for row in read(source))
+    assert rows == [(2, 2, 0, 1), (4, 4, 0, 2), (5, 5, 1, 2)]
+    assert PASSWORD not in f"{source} {vars(source)}"
+    with pytest.raises(PanewiseError, match=r"Did you mean 'scan\.startup\.mode'"):
+        source_from_ddl(options | {"scan.start.mode": "latest-offset"})
+
+
+def test_mistakes_are_named(kafka, filled):
+    topic, _ = filled
+    login = f"@{kafka.sasl_address}/{topic}?security.protocol=SASL_PLAINTEXT"
+    assert len(numbers(f"kafka://panewise:{ESCAPED_PASSWORD}{login}", end="latest")) == 6
+    for url, message in {
+        f"kafka://panewise:hunter2{login}": "Invalid username or password",
+        kafka.url(f"{topic}x"): f"no topic '{topic}x'. Did you mean '{topic}'",
+        f"kafka://127.0.0.1:{free_port()}/{topic}": "Connection refused",
+        f"kafka://{kafka.address}": "not a topic's name",
+        kafka.url(f"{topic}?format=csv"): "Name the columns",
+        kafka.url(f"{topic}?start=yesterday"): "must be earliest",
+        kafka.url(f"{topic}?start=5:0"): "no partition 5",
+        kafka.url(f"{topic}?strat=latest"): "Did you mean 'start'",
+    }.items():
+        with pytest.raises(PanewiseError, match=message) as caught:
+            numbers(url, end="latest")
+        assert "hunter2" not in str(caught.value)
+
+
+def test_bad_messages_are_rejected_by_offset_and_tombstones_hold_no_row(kafka):
+    topic, rejects = kafka.topic(), []
+    kafka.send(topic, ['{\n"n": 1\n}', None, "{oops", b"\xff", '{"n": 2}'])
+    stream = read(kafka.url(topic), end="latest", skip_bad=True, metadata="offset").configure(rejects=rejects.append)
+    assert list(stream) == [{"n": 1, "offset": 0}, {"n": 2, "offset": 4}]
+    assert [reject.position for reject in rejects] == [f"{topic} partition 0, offset {at}" for at in (2, 3)]
+
+
+def test_aborted_messages_are_not_read(kafka):
+    topic = kafka.topic()
+    producer = Producer(kafka.settings | {"transactional.id": topic})
+    producer.init_transactions(60)
+    for n, end in enumerate([producer.abort_transaction, producer.commit_transaction, producer.abort_transaction]):
+        producer.begin_transaction()
+        producer.produce(topic, *events(n))
+        producer.flush()
+        end(60)
+    assert numbers(kafka.url(topic), end="latest") == [1]
+
+
+def test_messages_deleted_before_they_were_read_are_not_passed_over_in_silence(kafka, capsys):
+    topic, admin = kafka.topic(), AdminClient(kafka.settings)
+    kafka.send(topic, events(0, 1, 2))
+    next(iter(admin.delete_records([TopicPartition(topic, 0, 2)]).values())).result(30)
+    with pytest.raises(PanewiseError, match="does not have offset 1"):
+        numbers(kafka.url(topic), start="0:1", end="latest")
+    assert numbers(kafka.url(f"{topic}?auto.offset.reset=earliest"), start="0:1", end="latest") == [2]
+    assert "may have been deleted" in capsys.readouterr().err
+
+
+def test_a_partition_that_is_behind_makes_no_row_late(kafka):
+    topic = kafka.topic(2)
+    kafka.send(topic, events(*range(35)), 0)
+    kafka.send(topic, events(1, 11), 1)
+    with counts(kafka, topic, partition_idle="never") as results:
+        assert next(results) == (0, 11)
+        kafka.send(topic, events(12, 21), 1)
+        assert next(results) == (10, 12)
+
+
+def test_a_silent_partition_lets_go_and_a_new_one_is_read_from_its_start(kafka):
+    topic = kafka.topic(2)
+    kafka.send(topic, events(1, 11), 0)
+    with counts(kafka, topic, partition_idle="1s", discover_every="100ms") as results:
+        assert next(results) == (0, 1)
+        kafka.add_partitions(topic, 3)
+        kafka.send(topic, events(12, 13, 21), 2)
+        assert next(results) == (10, 3)
+
+
+def test_only_confirmed_silence_counts():
+    a, b = Partition("t", 0), Partition("t", 1)
+    silence, positions = Silence(10), {a: 5, b: 0}
+    silence.hear([a, b], 0)
+
+    def holding(at, end_of_b, failure=None, now=None):
+        silence.consider(Survey(at, {a: 5, b: end_of_b}, failure), positions, now or at)
+        return silence.holding
+
+    assert holding(9, 0, now=60) == {a, b}  # the job was slow, and this news is old
+    assert holding(61, 3) == {b}  # b has a backlog
+    assert holding(62, 0, "no broker answers") == {a, b}
+    assert holding(71, 0) == {a, b}
+    assert holding(72, 0) == set()
+    silence.hear([a], 100)  # the stream resumes, and b's first message may be on its way
+    assert holding(109, 0) == {a, b}
+    silence.hear([a], 109)
+    assert holding(110, 0) == {a}
+    assert holding(111, 1) == {a, b}
+
+
+def test_lag_and_resuming(kafka):
+    topic, control = kafka.topic(), Control()
+    kafka.send(topic, events(*range(50)))
+    with closing(KafkaSource(kafka.url(topic), start="latest").read(EVERYTHING, None, control)) as pieces:
+        position = json.loads(json.dumps(next(pieces).position))
+    kafka.send(topic, events(50, 51, 52))
+    with closing(KafkaSource(kafka.url(topic), start="latest").read(EVERYTHING, position, control)) as pieces:
+        piece = next(piece for piece in pieces if piece.parse)
+        assert piece.parse().origin(pa.array([0]).to_numpy())[0].content["n"] == 50
+    assert next(KafkaSource(kafka.url(topic), end="latest").read(EVERYTHING, None, control)).lag == 53
+
+
+def test_csv_goes_through_exactly(kafka):
+    topic, rows = kafka.topic(), [{"k": '=a,"b"\nc', "n": 1}, {"k": "中", "n": 2}]
+    read(rows).write(kafka.url(topic), format="csv")
+    assert values(kafka, topic) == ['"=a,""b""\nc",1', "中,2"]
+    back = read(kafka.url(f"{topic}?format=csv&names=k,n&end=latest"))
+    assert [(row["k"], int(row["n"])) for row in back] == [tuple(row.values()) for row in rows]
+
+
+def test_results_are_keyed_and_survive_a_full_queue(kafka):
+    topic, columns = kafka.topic(3), {"k": ["a", "b", None] * 400, "n": range(1200)}
+    deliver(kafka.url(f"{topic}?queue.buffering.max.messages=100"), columns, shape=Shape(keys=("k",)))
+    by_key = {}
+    for message in kafka.messages(topic):
+        by_key.setdefault((message.key(), message.partition()), []).append(json.loads(message.value())["n"])
+    assert {key: found for (key, _), found in by_key.items()} == {
+        key: list(range(first, 1200, 3)) for first, key in enumerate([b"a", b"b", b""])
+    }
+
+
+def test_flinks_sink_options(kafka):
+    topic = fresh_name()  # which the broker creates on demand
+    options = {"topic": topic, "properties.bootstrap.servers": kafka.address, "value.format": "csv"}
+    options |= {"key.format": "json", "key.fields": "k", "value.fields-include": "EXCEPT_KEY"}
+    options |= {"csv.field-delimiter": ";", "sink.delivery-guarantee": "at-least-once"}
+    deliver(sink_from_ddl(options), {"k": ["a"], "n": [1], "x": [2.5]})
+    assert [(message.key(), message.value()) for message in kafka.messages(topic)] == [(b'{"k":"a"}', b"1;2.5")]
+
+
+def test_an_epoch_is_committed_once_even_by_a_writer_that_was_taken_for_dead(kafka):
+    topic, halfway, resume = kafka.topic(), threading.Event(), threading.Event()
+
+    class Stalling:
+        def __iter__(self):
+            yield pa.record_batch({"n": [2]})
+            halfway.set()
+            resume.wait(60)
+
+    with opened(kafka.url(topic)) as zombie:
+        zombie.publish(1, [pa.record_batch({"n": [1]})])
+        (thread := threading.Thread(target=zombie.publish, args=(2, Stalling()))).start()
+        wait_for(halfway.is_set, "the transaction to begin")
+        deliver(kafka.url(topic), {"n": [1]}, {"n": [2]})
+        resume.set()
+        thread.join()
+        assert zombie.published() == 2
+    deliver(kafka.url(topic), {"n": [3]}, job="other")
+    assert values(kafka, topic) == ['{"n":1}', '{"n":2}', '{"n":3}']
+
+
+def test_a_message_that_is_too_large_is_an_error_and_commits_nothing(kafka):
+    topic = kafka.topic()
+    for settings in ("", "?message.max.bytes=9000000&compression.type=none"):
+        with pytest.raises(PanewiseError, match=r"message\.max\.bytes"):
+            deliver(kafka.url(topic + settings), {"text": ["small", "x" * 2_000_000]})
+    assert values(kafka, topic) == []
