@@ -1,5 +1,7 @@
 """Which table of a join a column came from. It travels as field metadata, so `SELECT *` needs no renaming."""
 
+from collections.abc import Iterable, Sequence
+
 import pyarrow as pa
 
 _TABLE, _NAME = b"table", b"name"
@@ -24,3 +26,13 @@ def unused(name: str, taken: list[str]) -> str:
     folded = {other.casefold() for other in taken}
     candidates = (name + suffix for suffix in ("", *map(str, range(len(taken)))))
     return next(candidate for candidate in candidates if candidate.casefold() not in folded)
+
+
+def joined_schema(sides: Sequence[Iterable[pa.Field]], aliases: Sequence[str | None]) -> pa.Schema:
+    """The sides' columns in order, marked with their alias if one is given, and numbered where names clash."""
+    columns: list[pa.Field] = []
+    for side, alias in zip(sides, aliases, strict=True):
+        for column in side:
+            marked = column if alias is None else from_table(column, alias)
+            columns.append(marked.with_name(unused(column.name, [other.name for other in columns])).with_nullable(True))
+    return pa.schema(columns)

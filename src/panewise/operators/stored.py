@@ -6,21 +6,19 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of, values_of
-from panewise.columns.schema import find
+from panewise.columns.schema import conform, find
 from panewise.operators.contract import key_names
 
+_OWN = "row."
 
-def stored(rows: pa.RecordBatch, keys: Sequence[str], **integers: Ints) -> pa.Table:
+
+def stored(rows: pa.RecordBatch | pa.Table, keys: Sequence[str] = (), **integers: Ints) -> pa.Table:
     columns = [*(rows[find(rows.schema, key).name] for key in keys), *map(column_of, integers.values()), *rows.columns]
-    return pa.Table.from_arrays(columns, [*key_names(len(keys)), *integers, *(f"row.{n}" for n in rows.schema.names)])
+    return pa.Table.from_arrays(columns, [*key_names(len(keys)), *integers, *(_OWN + n for n in rows.schema.names)])
 
 
 def restored(table: pa.Table, schema: pa.Schema, integers: str) -> tuple[pa.RecordBatch, Ints]:
     """The rows, in a schema that may be wider than theirs was, and the named integers."""
-    columns = [
-        table[name].combine_chunks().cast(field.type)
-        if (name := f"row.{field.name}") in table.column_names
-        else pa.nulls(len(table), field.type)
-        for field in schema
-    ]
-    return pa.RecordBatch.from_arrays(columns, schema=schema), values_of(table[integers].combine_chunks(), np.int64)
+    own = [name for name in table.column_names if name.startswith(_OWN)]
+    rows = table.select(own).rename_columns([name.removeprefix(_OWN) for name in own])
+    return conform(rows, schema), values_of(table[integers].combine_chunks(), np.int64)

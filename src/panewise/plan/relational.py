@@ -11,6 +11,7 @@ from panewise.operators.expression import Expression
 from panewise.operators.ranking import SortKey
 from panewise.operators.top import Ranking, RevisedTopOperator, TopOperator
 from panewise.plan.node import Node, scans, walk
+from panewise.plan.window import Window
 from panewise.runtime.endpoints import Shape
 
 __all__ = ["Column", "Compute", "Star", "Top", "is_live"]
@@ -99,13 +100,17 @@ class Top(Node):
     per: tuple[str, ...] = ()
     rank: str | None = None
     latest_first: bool = False  # whether the later of two rows that tie comes first
-    whole: bool = False  # whether the input is ranked as one, whatever windows its rows came from
+    whole: bool = False  # whether rows with one time are ranked as one, whatever windows they came from
 
     def __post_init__(self) -> None:
         before = self.inputs[0].shape
         if self.n is not None and (not isinstance(self.n, int) or self.n < 1):
             raise UsageError(f"n={self.n!r} must be a whole number of rows, 1 or more.")
-        if before.firing and (before.sessions or ((before.start or before.end) and not before.complete)):
+        if (
+            before.firing
+            and not self.whole
+            and (before.sessions or ((before.start or before.end) and not before.complete))
+        ):
             raise UsageError(
                 "Windows that fire more than once can be ranked only if they are not sessions and their results keep "
                 "a bound and every key. Rank before dropping those columns, or let each window fire once."
@@ -113,7 +118,7 @@ class Top(Node):
 
     @property
     def _rank(self) -> str | None:
-        return self.rank or ("rank" if self.inputs[0].shape.firing else None)
+        return self.rank or ("rank" if self.inputs[0].shape.firing and not self.whole else None)
 
     def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
         before = self.inputs[0].shape
@@ -121,9 +126,9 @@ class Top(Node):
         order = tuple(SortKey(*key) for key in self.order)
         keys = () if self.whole else before.keys
         ranking = Ranking(self.n, order, bounds, self.per, keys, self._rank, self.latest_first)
-        if not before.firing:
+        if self.whole or not before.firing:
             return TopOperator(layouts[0], ranking, ledger)
-        windowings = [node.windowing for node in walk(self) if hasattr(node, "windowing")]
+        windowings = [node.windowing for node in walk(self) if isinstance(node, Window)]
         return RevisedTopOperator(layouts[0], ranking, windowings[-1].lateness_ms)
 
     def needs(self, after: Needs, side: int) -> Needs:
@@ -150,4 +155,4 @@ class Top(Node):
         order = ", ".join([str(SortKey(*key)) for key in self.order] + ["latest first"] * self.latest_first)
         per = f" for each {', '.join(self.per)}" if self.per else ""
         rank = f", numbered as {self._rank}" if self._rank else ""
-        return f"{what} of {'the input' if self.whole else 'each window'}{per} by {order or 'arrival'}{rank}"
+        return f"{what}{'' if self.whole else ' of each window'}{per} by {order or 'arrival'}{rank}"

@@ -85,7 +85,9 @@ def loosened(values: Sequence[Value]) -> list[Value]:
     """An integer column that nobody declared may yet hold fractions, so a constant such as 1.5 meets it as a DOUBLE."""
     if not any(value.declared is False and types.is_integer(value.type) for value in values):
         return list(values)
-    return [cast(value, DOUBLE) if value.declared is None and types.is_decimal(value.type) else value for value in values]
+    return [
+        cast(value, DOUBLE) if value.declared is None and types.is_decimal(value.type) else value for value in values
+    ]
 
 
 def unified(values: Sequence[Value], zone: str, *, comparing: bool = False) -> list[Value]:
@@ -195,7 +197,9 @@ def _text_of(value: Value, zone: str) -> str | None:
         return f"'[' || array_to_string({items}, ', ') || ']'"
     if types.is_map(kind):
         entry = f"{part('item.key', kind.key_type)} || '=' || {part('item.value', kind.item_type)}"
-        return f"chr(123) || array_to_string(list_transform(map_entries({value.sql}), lambda item: {entry}), ', ') || '}}'"
+        return (
+            f"chr(123) || array_to_string(list_transform(map_entries({value.sql}), lambda item: {entry}), ', ') || '}}'"
+        )
     if types.is_struct(kind):
         members = " || ', ' || ".join(part(f"struct_extract_at({{0}}, {i + 1})", m.type) for i, m in enumerate(kind))
         return fill(f"if({{0}} IS NULL, NULL, '(' || {members} || ')')", value)

@@ -85,6 +85,9 @@ class Formula(Expression):
         return path[0] if len(path) == 1 else None
 
     def column(self, schema: pa.Schema) -> str | None:
+        if self.term.op == "CAST" and self.term.value.length is None:
+            source = replace(self, term=self.term.args[0]).column(schema)
+            return source if source and schema.field(source).type == self.result_type(schema) else None
         return str(self._resolve(self.term, schema)[0].name) if self.name else None
 
     def to_duckdb(self, schema: pa.Schema) -> str:
@@ -109,7 +112,7 @@ class Formula(Expression):
                 return find(schema, path[0]), path[1:]
             except UnknownColumn as error:
                 raise UnknownColumn(error.name, error.known, str(term.place)) from None
-        visible = [column for column in schema if table in (None, table_of(column))]
+        visible = [column for column in schema if table is None or table_of(column) in (table, "")]
         found = [column for column in visible if name_in_table(column).casefold() == path[0].casefold()]
         if not found:
             raise UnknownColumn(path[0], dict.fromkeys(map(name_in_table, visible)), str(term.place))
@@ -163,11 +166,13 @@ def _constant(term: Term) -> Value:
         _, digits, exponent = (number := Decimal(term.value)).as_tuple()
     except ArithmeticError:
         raise term.place.error(f"{term.value} is not a number.") from None
-    precision = max(len(digits), -int(exponent))
+    precision = max(len(digits), 1 - int(exponent))
     if "e" in term.value.lower() or precision > 38:
         return typed(DOUBLE, f"'{number}'")
     whole = "." not in term.value and number < 2**63
-    return typed((INT if number < 2**31 else BIGINT) if whole else pa.decimal128(precision, -int(exponent)), f"'{number:f}'")
+    return typed(
+        (INT if number < 2**31 else BIGINT) if whole else pa.decimal128(precision, -int(exponent)), f"'{number:f}'"
+    )
 
 
 def _argument(call: Call, letter: str, value: Value) -> Value | str:

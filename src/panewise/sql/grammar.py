@@ -157,7 +157,9 @@ class FlinkParser(parser.Parser):
 
     def _parse_type(self, parse_interval: bool = True, fallback_to_identifier: bool = False) -> exp.Expr | None:
         token, quoted_next = self._curr, self._next.token_type == TokenType.STRING
-        if (quoted_next or self._next.token_type == TokenType.NUMBER or self._next.text == "-") and self.words("INTERVAL"):
+        if (quoted_next or self._next.token_type == TokenType.NUMBER or self._next.text == "-") and self.words(
+            "INTERVAL"
+        ):
             return self._node("INTERVAL", token, [], self._interval())
         if quoted_next and self._match_texts(("DATE", "TIME", "TIMESTAMP")):
             text = self.text()
@@ -185,11 +187,16 @@ class FlinkParser(parser.Parser):
         fields = list(_FIELD_MS)
         fields = fields[fields.index(unit) : fields.index(last) + 1] if {unit, last} <= {*fields} else [unit, last]
         if last != unit and len(numbers) == len(fields) and all(re.fullmatch(r"\d{1,9}(\.\d+)?", n) for n in numbers):
-            digits, unit = "".join(f"{Fraction(n) if n.isdigit() else n}{f}" for n, f in zip(numbers, fields, strict=True)), ""
+            digits, unit = (
+                "".join(f"{Fraction(n) if n.isdigit() else n}{f}" for n, f in zip(numbers, fields, strict=True)),
+                "",
+            )
         try:
             return span(f"{sign}{digits} {unit}", "INTERVAL")
         except ValueError:
-            raise place.error(f"{text!r} is not an interval of whole milliseconds, such as INTERVAL '5' MINUTE.") from None
+            raise place.error(
+                f"{text!r} is not an interval of whole milliseconds, such as INTERVAL '5' MINUTE."
+            ) from None
 
     def _called(self) -> Token:
         return self._tokens[self._index - 2]
@@ -252,7 +259,9 @@ class FlinkParser(parser.Parser):
             return super()._parse_table(*arguments, **options)
         token, kind = self._curr, self.word()
         if kind not in WINDOW_FUNCTIONS:
-            raise self.place(token).unsupported(f"The table function {kind}", did_you_mean(kind, WINDOW_FUNCTIONS).strip())
+            raise self.place(token).unsupported(
+                f"The table function {kind}", did_you_mean(kind, WINDOW_FUNCTIONS).strip()
+            )
         function = self._node(kind, token, self.listed(self._window_argument))
         if wrapped:
             self.expect(")")

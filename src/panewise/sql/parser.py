@@ -37,7 +37,9 @@ _STATEMENTS = ("SELECT", "WITH", "VALUES", "INSERT", "CREATE", "DROP", "SET", "R
 
 
 class _Statements(FlinkParser):
-    def _parse_batch_statements(self, parse_method: Callable[[Any], Any], sep_first_statement: bool = True) -> list[Any]:
+    def _parse_batch_statements(
+        self, parse_method: Callable[[Any], Any], sep_first_statement: bool = True
+    ) -> list[Any]:
         statements = []
         while self._chunk_index < len(self._chunks):
             self._advance_chunk()
@@ -52,7 +54,11 @@ class _Statements(FlinkParser):
 
     def _query(self) -> Table:
         place = self.place()
-        query = self._parse_table() if self._curr.token_type == TokenType.VALUES else self._parse_select(nested=True, table=True)
+        query = (
+            self._parse_table()
+            if self._curr.token_type == TokenType.VALUES
+            else self._parse_select(nested=True, table=True)
+        )
         if query is None:
             raise place.error("Expected a query, starting with SELECT or WITH.")
         return Trees(self.sql).table(self._parse_set_operations(self._parse_query_modifiers(query)))
@@ -138,7 +144,9 @@ class _Statements(FlinkParser):
             self.expect(")")
         query = self._query() if self.words("AS") else None
         watermark = watermarks[0] if watermarks else None
-        return CreateTable(named.name, tuple(columns), watermark, tuple(key), options, like, query, if_absent, named.place)
+        return CreateTable(
+            named.name, tuple(columns), watermark, tuple(key), options, like, query, if_absent, named.place
+        )
 
     def _element(self, columns: list[ColumnDefinition], watermarks: list[tuple[Term, Term]], key: list[str]) -> None:
         if self.words("CONSTRAINT"):
@@ -179,7 +187,10 @@ def _tokens(text: str) -> list[Token]:
         depth += (token.token_type in _OPENING) - (token.token_type in _CLOSING and depth > 0)
         if depth > MAX_NESTING:
             raise place.too_deep()
-        if token.token_type == TokenType.WINDOW and [t.text.upper() for t in tokens[index + 2 : index + 4]] != ["AS", "("]:
+        if token.token_type == TokenType.WINDOW and [t.text.upper() for t in tokens[index + 2 : index + 4]] != [
+            "AS",
+            "(",
+        ]:
             token.token_type = TokenType.VAR  # Spark's function and column, not the clause
         _refuse_hint(text, read, token.end if token.token_type == TokenType.HINT else token.start)
         read = token.end + 1

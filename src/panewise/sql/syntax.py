@@ -24,7 +24,9 @@ class Place(NamedTuple):
         if not self.text:
             return ""
         lines, after = self.text[: self.offset].split("\n"), self.text[self.offset :].split("\n")[0].rstrip()
-        before, after = ("".join(c if c.isprintable() else " " for c in s) for s in (lines[-1][-_SHOWN:], after[:_SHOWN]))
+        before, after = (
+            "".join(c if c.isprintable() else " " for c in s) for s in (lines[-1][-_SHOWN:], after[:_SHOWN])
+        )
         width = sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in before)
         return f"\nLine {len(lines)}, column {len(lines[-1]) + 1}:\n  {before}{after}\n  {' ' * width}^"
 
@@ -85,7 +87,9 @@ class Term:
         return alike and all(map(Term.means, self.args, other.args))
 
     def __str__(self) -> str:
-        parts = [f"({argument})" if argument.op in _INFIX and self.op in _INFIX else str(argument) for argument in self.args]
+        parts = [
+            f"({argument})" if argument.op in _INFIX and self.op in _INFIX else str(argument) for argument in self.args
+        ]
         match self.op:
             case "COLUMN":
                 return ".".join(self.value)

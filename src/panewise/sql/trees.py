@@ -34,7 +34,11 @@ _MODIFIERS = ("with_", "order", "limit")
 _PARAMETERS = {"TUMBLE": ("SIZE",), "HOP": ("SLIDE", "SIZE"), "CUMULATE": ("STEP", "SIZE"), "SESSION": ("GAP",)}
 _SPELLED = {
     **{"match": "MATCH_RECOGNIZE", "laterals": "LATERAL", "pivots": "PIVOT", "sample": "TABLESAMPLE"},
-    **{"db": "A name with a catalog or database", "version": "FOR SYSTEM_TIME outside a join", "method": "NATURAL JOIN"},
+    **{
+        "db": "A name with a catalog or database",
+        "version": "FOR SYSTEM_TIME outside a join",
+        "method": "NATURAL JOIN",
+    },
     **{"Subquery": "A subquery used as a value", "Select": "A subquery used as a value", "Cast": "The cast ::"},
     **{"MatchRecognize": "MATCH_RECOGNIZE", "GroupingSets": "GROUPING SETS", "WithinGroup": "WITHIN GROUP"},
     **{"Order": "ORDER BY within a call", "grouping_sets": "GROUPING SETS"},
@@ -170,7 +174,9 @@ class Trees:
             table = self._joined(table, join)
         if node.args.get("order") or node.args.get("limit"):
             order = tuple(map(self.term, node.args["order"].expressions)) if node.args.get("order") else ()
-            table = Sorted(table, order, self._limit(node.args.get("limit")), self._place(node.args.get("order") or node))
+            table = Sorted(
+                table, order, self._limit(node.args.get("limit")), self._place(node.args.get("order") or node)
+            )
         if views := node.args.get("with_"):
             self._only(views, "expressions")
             table = With(tuple(self._aliased(self.table(view.this), view) for view in views.expressions), table)
@@ -214,7 +220,9 @@ class Trees:
                     raise place.error("The rows of VALUES differ in length.")
                 names = [f"EXPR${index}" for index in range(len(rows[0]))]
                 array = call("ARRAY", *(Term("ROW", row, tuple(names), place) for row in rows))
-                rowed = Joined("INNER", Select(((Term("NULL"), "$"),), None, place), Unnest(array), None, (), None, place)
+                rowed = Joined(
+                    "INNER", Select(((Term("NULL"), "$"),), None, place), Unnest(array), None, (), None, place
+                )
                 return Select(tuple((column(name), None) for name in names), rowed, place)
             case exp.Unnest() if len(node.expressions) == 1:
                 self._only(node, "expressions", "alias", "joins")
@@ -268,7 +276,10 @@ class Trees:
         table = self.table(node.args["from_"].this) if node.args.get("from_") else None
         for join in node.args.get("joins") or []:
             table = table and self._joined(table, join)
-        outer, self._windows = self._windows, {window.name.casefold(): window for window in node.args.get("windows") or []}
+        outer, self._windows = (
+            self._windows,
+            {window.name.casefold(): window for window in node.args.get("windows") or []},
+        )
         items = tuple((self.term(item.unalias()), item.alias or None) for item in node.expressions)
         where, having, qualify = (
             self.term(node.args[name].this) if node.args.get(name) else None for name in ("where", "having", "qualify")

@@ -68,7 +68,9 @@ def duck_type(kind: pa.DataType) -> str:
     if pa.types.is_decimal(kind):
         return f"DECIMAL({kind.precision}, {kind.scale})"
     if pa.types.is_temporal(kind):
-        return {"timestamp": "TIMESTAMP", "date": "DATE", "time": "TIME"}.get(re.split(r"\W|\d", str(kind))[0], "BIGINT")
+        return {"timestamp": "TIMESTAMP", "date": "DATE", "time": "TIME"}.get(
+            re.split(r"\W|\d", str(kind))[0], "BIGINT"
+        )
     if pa.types.is_map(kind):
         return f"MAP({duck_type(kind.key_type)}, {duck_type(kind.item_type)})"
     if is_array(kind):

@@ -43,7 +43,9 @@ def member(whole: Value, name: str) -> Value:
     if whole.type == NULL:
         return whole
     if not types.is_struct(whole.type):
-        raise whole.term.place.error(f"{whole.term} has no field {name!r}: what comes before it is {type_name(whole.type)}.")
+        raise whole.term.place.error(
+            f"{whole.term} has no field {name!r}: what comes before it is {type_name(whole.type)}."
+        )
     names = whole.type.names
     found = [name] if name in names else [other for other in names if other.casefold() == name.casefold()]
     if len(found) != 1:
@@ -68,7 +70,9 @@ def _item(call: Call, whole: Value, key: Value) -> Value:
 @function("CARDINALITY", "a")
 def _cardinality(call: Call, whole: Value) -> Value:
     if not (types.is_map(whole.type) or is_array(whole.type) or whole.type == NULL):
-        raise call.term.place.error(f"CARDINALITY needs an array or a map, but {whole.term} is {type_name(whole.type)}.")
+        raise call.term.place.error(
+            f"CARDINALITY needs an array or a map, but {whole.term} is {type_name(whole.type)}."
+        )
     return typed(INT, "cardinality({0})" if types.is_map(whole.type) else "len({0})", whole)
 
 

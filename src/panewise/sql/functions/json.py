@@ -36,7 +36,10 @@ def _document(call: Call, value: Value) -> Value:
 def _behaviours(call: Call, clauses: Sequence[Value], kind: pa.DataType) -> dict[str, str]:
     """The SQL for what follows ON EMPTY and ON ERROR."""
     known = {"NULL": "NULL", "UNKNOWN": "NULL", "TRUE": "TRUE", "FALSE": "FALSE", "EMPTY ARRAY": "'[]'"}
-    known |= {"EMPTY OBJECT": literal("{}"), "ERROR": f"if({failure_sql(literal('the JSON has no such value'))}, NULL, NULL)"}
+    known |= {
+        "EMPTY OBJECT": literal("{}"),
+        "ERROR": f"if({failure_sql(literal('the JSON has no such value'))}, NULL, NULL)",
+    }
     found, pending = {}, list(clauses)
     while pending:
         words = [part.term.value if part.term.op == "WORD" else "?" for part in pending]
@@ -51,7 +54,7 @@ def _behaviours(call: Call, clauses: Sequence[Value], kind: pa.DataType) -> dict
 def _extracted(call: Call, document: Value, path: str, clauses: Sequence[Value], wanted: str, value: Value) -> Value:
     steps, lax = _path(call, path)
     otherwise = _behaviours(call, clauses, value.type)
-    empty = f"{_KIND} = 'NULL'" + " OR json_valid({0})" * lax
+    empty = "{0} IS NOT NULL" if lax else f"{_KIND} = 'NULL'"
     sql = f"CASE WHEN {_KIND} {wanted} THEN {value.sql} WHEN {empty} THEN {{2}} WHEN {{0}} IS NOT NULL THEN {{3}} END"
     fallbacks = (otherwise.get(event, "NULL") for event in ("EMPTY", "ERROR"))
     return typed(value.type, sql, _document(call, document), steps, *fallbacks)
@@ -80,7 +83,7 @@ def _query(call: Call, document: Value, path: str, *clauses: Value) -> Value:
 def _exists(call: Call, document: Value, path: str, *clauses: Value) -> Value:
     steps, lax = _path(call, path)
     failed = _behaviours(call, clauses, BOOLEAN).get("ERROR", "FALSE")
-    absent = f"{_KIND} = 'NULL'" + " OR json_valid({0})" * lax
+    absent = "{0} IS NOT NULL" if lax else f"{_KIND} = 'NULL'"
     sql = f"CASE WHEN {_KIND} <> 'NULL' THEN TRUE WHEN {absent} THEN FALSE WHEN {{0}} IS NOT NULL THEN {{2}} END"
     return typed(BOOLEAN, sql, _document(call, document), steps, failed)
 
@@ -99,7 +102,9 @@ def _encoded(call: Call, value: Value) -> str:
         return cast(value, TEXT).sql
     if is_array(value.type):
         item = _encoded(call, Value("item", value.type.value_type))
-        return f"('[' || array_to_string(list_transform({value.sql}, lambda item: coalesce({item}, 'null')), ',') || ']')"
+        return (
+            f"('[' || array_to_string(list_transform({value.sql}, lambda item: coalesce({item}, 'null')), ',') || ']')"
+        )
     if pa.types.is_timestamp(value.type):
         text = cast(replace(value, type=pa.timestamp(value.type.unit)), TEXT).sql
         value = replace(value, sql=f"replace({text}, ' ', 'T') || '{'Z' * bool(value.type.tz)}'")
@@ -137,7 +142,9 @@ def _object(call: Call, *parts: Value) -> Value:
     if len(values) % 2 or any(key.term.op != "TEXT" for key in values[::2]):
         raise call.term.place.error("Write JSON_OBJECT('key' VALUE value, ...), with constant keys.")
     members = []
-    for key, value in sorted({key.term.value: value for key, value in zip(values[::2], values[1::2], strict=True)}.items()):
+    for key, value in sorted(
+        {key.term.value: value for key, value in zip(values[::2], values[1::2], strict=True)}.items()
+    ):
         encoded = f"coalesce({_encoded(call, value)}, 'null')" if nulls else _encoded(call, value)
         members.append(f"CAST(to_json({literal(key)}) AS STRING) || ':' || {encoded}")
     return Value(f"(chr(123) || concat_ws(',', {', '.join([*members, 'NULL'])}) || '}}')", TEXT)

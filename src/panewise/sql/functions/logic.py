@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from panewise.sql.casts import cast, unified
 from panewise.sql.functions.registry import Call, function, template
-from panewise.sql.values import BOOLEAN, TEXT, Value, fill, typed
+from panewise.sql.values import BOOLEAN, TEXT, Value, fill, is_text, typed
 
 template("NOT", "b", BOOLEAN, "NOT {0}")
 template("IS NULL", "a", BOOLEAN, "{0} IS NULL")
@@ -26,7 +26,11 @@ def _connect(call: Call, *conditions: Value) -> Value:
 
 @function(", ".join(_COMPARISONS), "oo|o")
 def _compare(call: Call, *values: Value) -> Value:
-    return Value(fill(_COMPARISONS[call.term.op], *unified(values, call.zone, comparing=True)), BOOLEAN)
+    # Of two columns of ids that nobody declared, one may have been read as numbers and the other as text.
+    ids = call.term.op in ("=", "<>") and all(
+        value.declared is False and (is_text(value.type) or pa.types.is_integer(value.type)) for value in values
+    )
+    return Value(fill(_COMPARISONS[call.term.op], *unified(values, call.zone, comparing=not ids)), BOOLEAN)
 
 
 @function("IN", "oo*")

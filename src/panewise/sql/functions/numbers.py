@@ -70,7 +70,9 @@ def decimal_arithmetic(operator: str, left: Value, right: Value) -> Value:
         return quotient(left, right, decimal(p1 - s1 + s2 + scale, scale))
     if operator == "*":
         kind = decimal(p1 + p2 + 1, s1 + s2)
-        left, right = (cast(v, pa.decimal128(max(kind.precision, p), s)) for v, p, s in ((left, p1, s1), (right, p2, s2)))
+        left, right = (
+            cast(v, pa.decimal128(max(kind.precision, p), s)) for v, p, s in ((left, p1, s1), (right, p2, s2))
+        )
         if s1 + s2 <= max(kind.scale, 18):
             return typed(kind, "{0} * {1}", left, right)
         # The full product would not fit in 38 digits, so whole parts and fractions are multiplied apart.
@@ -80,7 +82,9 @@ def decimal_arithmetic(operator: str, left: Value, right: Value) -> Value:
     scale = max(s1, s2)
     whole = min(p1 - s1, p2 - s2) if operator == "%" else max(p1 - s1, p2 - s2) + 1
     working = pa.decimal128(min(38, max(p1 - s1, p2 - s2) + 1 + scale), scale)
-    return typed(decimal(max(1, whole + scale), scale), f"{{0}} {operator} {{1}}", cast(left, working), cast(right, working))
+    return typed(
+        decimal(max(1, whole + scale), scale), f"{{0}} {operator} {{1}}", cast(left, working), cast(right, working)
+    )
 
 
 def quotient(left: Value, right: Value, kind: pa.DataType) -> Value:
@@ -129,6 +133,6 @@ def _round(call: Call, value: Value, places: Value | None = None) -> Value:
     if count >= scale:
         return value
     wide = cast(value, pa.decimal128(min(38, precision + 1), scale))
-    if types.is_decimal(kind) and name == "round":
+    if types.is_decimal(kind):
         kind = pa.decimal128(min(38, 1 + precision - scale + max(count, 0)), max(count, 0))
     return typed(kind, f"{name}({{0}}, {count})", wide)

@@ -25,7 +25,9 @@ def _pieces(pattern: str) -> list[tuple[str, bool]]:
 
 def _field(letters: str, fields: dict[str, str], pattern: str, place: Place) -> str:
     if letters not in fields:
-        raise place.unsupported(f"{letters!r} in the pattern {pattern!r}", f"The letters are as in {DEFAULT_PATTERN}.SSS.")
+        raise place.unsupported(
+            f"{letters!r} in the pattern {pattern!r}", f"The letters are as in {DEFAULT_PATTERN}.SSS."
+        )
     return fields[letters]
 
 

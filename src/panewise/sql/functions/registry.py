@@ -40,7 +40,11 @@ class Function:
         letters, count = needed + optional, len(term.args)
         repeats = self.signature.endswith("*")
         if count < len(needed) or (count > len(letters) and not repeats):
-            wanted = f"{len(needed)} or more" if repeats else " to ".join(dict.fromkeys(map(str, map(len, (needed, letters)))))
+            wanted = (
+                f"{len(needed)} or more"
+                if repeats
+                else " to ".join(dict.fromkeys(map(str, map(len, (needed, letters)))))
+            )
             raise term.place.error(f"{term.op} takes {wanted} argument{'s' * (wanted != '1')}, but has {count}.")
         return (letters + letters[-1:] * count)[:count]
 

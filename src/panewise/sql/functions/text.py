@@ -29,7 +29,13 @@ template("LEFT", "si", TEXT, "left({0}, if({1} < 0, 0, {1}))")
 template("RIGHT", "si", TEXT, "right({0}, if({1} < 0, 0, {1}))")
 template("LPAD", "sis", TEXT, "if({1} < 0 OR {2} = '', NULL, lpad({0}, CAST({1} AS INT), {2}))")
 template("RPAD", "sis", TEXT, "if({1} < 0 OR {2} = '', NULL, rpad({0}, CAST({1} AS INT), {2}))")
-template("SUBSTRING, SUBSTR", "si|i", TEXT, f"if({{2}} < 0, NULL, substr({{0}}, {_START}, if({_START} < 1, 0 * {{2}}, {{2}})))", _ALL)
+template(
+    "SUBSTRING, SUBSTR",
+    "si|i",
+    TEXT,
+    f"if({{2}} < 0, NULL, substr({{0}}, {_START}, if({_START} < 1, 0 * {{2}}, {{2}})))",
+    _ALL,
+)
 template("POSITION, LOCATE", "ss|i", INT, f"coalesce({_FIND}, 0 * length({{0}} || {{1}}) * {{2}})", "1")
 template("INSTR", "ss", INT, "instr({0}, {1})")
 template("STARTSWITH", "ss", BOOLEAN, "starts_with({0}, {1})")
@@ -119,7 +125,9 @@ def _checked(call: Call, pattern: str) -> str:
 def _pattern(call: Call, pattern: Value) -> str:
     if pattern.term.op != "TEXT":
         return pattern.sql
-    return _checked(call, re.sub(r"\\u([0-9a-fA-F]{4})|\\.", lambda m: rf"\x{{{m[1]}}}" if m[1] else m[0], pattern.term.value))
+    return _checked(
+        call, re.sub(r"\\u([0-9a-fA-F]{4})|\\.", lambda m: rf"\x{{{m[1]}}}" if m[1] else m[0], pattern.term.value)
+    )
 
 
 @function("SIMILAR", "sc|c")

@@ -36,7 +36,14 @@ from panewise.sql.values import (
 )
 from panewise.windows.zones import zone_info
 
-_UNIT_MS = {"MILLISECOND": 1, "SECOND": 1000, "MINUTE": 60_000, "HOUR": 3_600_000, "DAY": 86_400_000, "WEEK": 604_800_000}
+_UNIT_MS = {
+    "MILLISECOND": 1,
+    "SECOND": 1000,
+    "MINUTE": 60_000,
+    "HOUR": 3_600_000,
+    "DAY": 86_400_000,
+    "WEEK": 604_800_000,
+}
 _UNIT_MONTHS = {"MONTH": 1, "QUARTER": 3, "YEAR": 12}
 _PARTS = {
     **{part: f"{part}({{0}})" for part in ("YEAR", "QUARTER", "MONTH", "WEEK", "DAY", "HOUR", "MINUTE", "SECOND")},
@@ -135,9 +142,19 @@ def _part(call: Call, moment: Value) -> Value:
 def rounded_time(call: Call, moment: Value, unit: str, *, up: bool) -> Value:
     moment, unit = time_of(moment), _unit(call, unit, {**_UNIT_MS, **_UNIT_MONTHS})
     # Flink's weeks start on Sunday here.
-    floor = "date_trunc('week', {0} + INTERVAL 1 DAY) - INTERVAL 1 DAY" if unit == "WEEK" else f"date_trunc('{unit}', {{0}})"
+    floor = (
+        "date_trunc('week', {0} + INTERVAL 1 DAY) - INTERVAL 1 DAY"
+        if unit == "WEEK"
+        else f"date_trunc('{unit}', {{0}})"
+    )
     ceiling = f"if({floor} = {{0}}, {{0}}, {floor} + INTERVAL 1 {unit})"
     return cast(typed(pa.timestamp("us"), ceiling if up else floor, _wall(call, moment)), moment.type, call.zone)
+
+
+@function("WINDOW_TIME", "t")
+def _window_time(call: Call, end: Value) -> Value:
+    """Spark's window_time(window), once the planner has put the window's end for its argument."""
+    return _shifted(end, "-1", in_months=False)
 
 
 @function("DATE_FORMAT", "tc")

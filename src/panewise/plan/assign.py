@@ -1,0 +1,94 @@
+"""Steps that put rows in windows without aggregating them, and that aggregate rows already in windows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from panewise.columns.schema import Needs, Use
+from panewise.operators.assign import ROWS, AlignedRows, SessionRows, WholeInput
+from panewise.operators.contract import Layout, Ledger, Operator
+from panewise.plan.node import Node
+from panewise.plan.window import Window
+from panewise.runtime.endpoints import Shape
+from panewise.windows.aggregates import Measure
+from panewise.windows.kinds import Aligned, Session
+from panewise.windows.windowing import END, START, TIME, Windowing
+
+
+@dataclass(frozen=True, eq=False)
+class Assign(Node):
+    """Each row once for each of its windows, followed by START, END and TIME."""
+
+    kind: Aligned | Session
+    keys: tuple[str, ...] = ()  # of sessions
+    keep_late: bool = True  # as in Flink, until a later step waits for the window to be complete
+
+    @property
+    def _read(self) -> list[str]:
+        return [
+            *self.keys,
+            *([str(self.kind.gap_from)] if isinstance(self.kind, Session) and self.kind.gap_from else []),
+        ]
+
+    def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
+        if isinstance(self.kind, Aligned):
+            return AlignedRows(self.kind.grid(zoneless=layouts[0].zone is None), ledger, keep_late=self.keep_late)
+        sessions = Window(self.inputs, Windowing(self.kind, self.keys, ((ROWS, Measure("collect", ROWS)),), sql=True))
+        return SessionRows(layouts[0], self._read, lambda packed: sessions.build([packed], ledger))
+
+    def needs(self, after: Needs, side: int) -> Needs:
+        passed = {name: use for name, use in after.uses.items() if name not in (START, END, TIME)}
+        return Needs(passed, after.rest).using((name, Use.VALUE) for name in self._read)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(start=START, end=END)
+
+    @property
+    def windows_rows(self) -> bool:
+        return True
+
+    @property
+    def partition_keys(self) -> tuple[str, ...] | None:
+        return self.keys if isinstance(self.kind, Session) else None
+
+    def __str__(self) -> str:
+        keys = f" for each {', '.join(self.keys)}" if self.keys else ""
+        return f"put each row in its {self.kind}{keys}" + ("" if self.keep_late else ", unless they have closed")
+
+
+@dataclass(frozen=True, eq=False)
+class Whole(Node):
+    """All rows of a finite input, as one window."""
+
+    def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
+        return WholeInput(ledger)
+
+    @property
+    def windows_rows(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return "take the whole input as one window"
+
+
+@dataclass(frozen=True, eq=False)
+class Regroup(Window):
+    """Aggregates rows that are in windows already.
+
+    A window's rows share one time, so tumbling windows of a millisecond, keyed by the bounds, close just when it does.
+    """
+
+    start: str | None = None  # among the keys
+    end: str | None = None
+
+    def __post_init__(self) -> None:
+        """The rows have a time even if no column gave it."""
+
+    @property
+    def shape(self) -> Shape:
+        keys = tuple(key for key in self.windowing.keys if key not in (self.start, self.end))
+        return replace(super().shape, start=self.start, end=self.end, keys=keys)
+
+    def __str__(self) -> str:
+        measures = ", ".join(str(measure) for _, measure in self.windowing.measures) or "nothing"
+        return f"aggregate {measures} for each {', '.join(self.windowing.keys) or 'window'}, once its rows are complete"

@@ -1,0 +1,131 @@
+"""The WITH clause of CREATE TABLE, as a source or a sink."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from panewise.connectors.server import check_options
+from panewise.connectors.sources import source_for
+from panewise.errors import UsageError, did_you_mean
+from panewise.runtime.endpoints import Sink, Source
+
+_CSV = ("field-delimiter", "quote-character", "disable-quote-character", "null-literal", "ignore-parse-errors")
+_JSON = ("ignore-parse-errors", "timestamp-format.standard", "encode.decimal-as-plain-number")
+# Only their default is supported.
+_FIXED = {
+    "csv.allow-comments": "false",
+    "json.fail-on-missing-field": "false",
+    "byte-delimiter": "10",
+    "standard-error": "false",
+    "raw.charset": "utf-8",
+}
+_FORMATS = {
+    "csv": (*(f"csv.{name}" for name in _CSV), "csv.allow-comments"),
+    "json": (*(f"json.{name}" for name in _JSON), "json.fail-on-missing-field"),
+    "parquet": ("parquet.compression", "parquet.utc-timezone"),
+    "raw": ("raw.charset",),
+}
+# These say how Flink spreads rows over tasks and files, and change no row.
+_TUNING = (
+    *("sink.parallelism", "scan.parallelism", "auto-compaction", "compaction.file-size"),
+    *(f"sink.rolling-policy.{name}" for name in ("file-size", "rollover-interval", "check-interval")),
+)
+_CONNECTORS = {  # the options that each needs, and those that it may have
+    "filesystem": (("path", "format"), ("source.monitor-interval", *_TUNING)),
+    "socket": (("hostname", "port", "format"), ("byte-delimiter",)),
+    "print": ((), ("print-identifier", "standard-error", "sink.parallelism")),
+    "blackhole": ((), ()),
+}
+_OWN_CHECKS = ("datagen", "kafka", "jdbc")
+
+
+def checked(options: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """The connector's name, and the other options."""
+    others = dict(options)
+    connector, known = others.pop("connector", None), [*_CONNECTORS, *_OWN_CHECKS]
+    if connector not in known:
+        problem = (
+            f"The connector {connector!r} is not supported." if connector else "The option 'connector' is missing."
+        )
+        raise UsageError(f"{problem}{did_you_mean(connector or '', known)} The connectors are: {', '.join(known)}.")
+    if connector in _CONNECTORS:
+        needed, optional = _CONNECTORS[connector]
+        if "format" in needed and others.get("format", "csv") not in _FORMATS:
+            raise UsageError(f"The format {others['format']!r} is not supported. Use {', '.join(_FORMATS)}.")
+        check_options(
+            others, (*needed, *optional, *_FORMATS.get(others.get("format", ""), ())), f"the {connector} connector"
+        )
+        if missing := [name for name in needed if name not in others]:
+            raise UsageError(f"The {connector} connector needs the option {missing[0]!r}.")
+        for name in filter(lambda name: others.get(name, _FIXED[name]).lower() != _FIXED[name], _FIXED):
+            raise UsageError(f"{name!r} = {others[name]!r} is not supported. Remove the option.")
+    return connector, others
+
+
+def _is_true(options: Mapping[str, str], name: str) -> bool:
+    if (value := options.get(name, "false").lower()) not in ("true", "false"):
+        raise UsageError(f"{name!r} is {options[name]!r}, but must be 'true' or 'false'.")
+    return value == "true"
+
+
+def _delimiter(options: Mapping[str, str]) -> str:
+    written = options.get("csv.field-delimiter", ",")
+    return (
+        written.encode().decode("unicode_escape")
+        if written[:2] in ("\\t", "\\u") and len(written) in (2, 6)
+        else written
+    )
+
+
+def source_of(options: Mapping[str, str], schema: pa.Schema, metadata: Mapping[str, str]) -> Source:
+    connector, options = checked(options)
+    if connector == "kafka":
+        from panewise.connectors.kafka_options import source_from_ddl
+
+        return source_from_ddl(options, [name for name in schema.names if name not in metadata], metadata)
+    if metadata:
+        raise UsageError(f"METADATA columns are not supported by the {connector} connector.")
+    if connector == "datagen":
+        from panewise.connectors.datagen import DatagenSource
+
+        return DatagenSource(schema, options)
+    if connector not in ("filesystem", "socket"):
+        raise UsageError(f"The {connector} connector can be written to, but not read.")
+    format = options["format"]
+    own: dict[str, Any] = {"format": format, "skip_bad": _is_true(options, f"{format}.ignore-parse-errors")}
+    if format in ("csv", "raw"):
+        own["names"] = schema.names
+    if format == "csv":
+        quote = "" if _is_true(options, "csv.disable-quote-character") else options.get("csv.quote-character")
+        own |= {
+            "header": False,
+            "delimiter": _delimiter(options),
+            "quote": quote,
+            "null": options.get("csv.null-literal"),
+        }
+    if connector == "socket":
+        return source_for(f"tcp://{options['hostname']}:{options['port']}", **own)
+    return source_for(options["path"], follow="source.monitor-interval" in options, **own)
+
+
+def sink_of(options: Mapping[str, str], primary_key: tuple[str, ...]) -> Sink:
+    from panewise.connectors.sinks import BlackholeSink, PrintSink, sink_for
+
+    connector, options = checked(options)
+    if connector == "kafka":
+        from panewise.connectors import kafka_options
+
+        return kafka_options.sink_from_ddl(options)
+    if connector == "jdbc":
+        from panewise.connectors import jdbc
+
+        return jdbc.sink_from_ddl(options, primary_key)
+    if connector in ("print", "blackhole"):
+        return PrintSink() if connector == "print" else BlackholeSink()
+    if connector != "filesystem":
+        raise UsageError(f"The {connector} connector can be read, but not written to.")
+    if options.get("csv.quote-character", '"') != '"' or _is_true(options, "csv.disable-quote-character"):
+        raise UsageError("CSV is written with double quotes. Remove the option that changes them.")
+    csv = {"header": False, "delimiter": _delimiter(options), "null": options.get("csv.null-literal", "")}
+    return sink_for(options["path"].rstrip("/") + "/", options["format"], **(csv if options["format"] == "csv" else {}))

@@ -1,0 +1,157 @@
+"""From a query to a plan: finding its tables, and handing each clause to the module that knows it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from panewise.connectors.sources import source_for
+from panewise.errors import did_you_mean
+from panewise.plan.assign import Assign
+from panewise.plan.node import Node, Scan
+from panewise.plan.relational import Star
+from panewise.runtime.endpoints import Reading
+from panewise.sql import syntax
+from panewise.sql.joining import correlatable, join_clause, matching, unnested
+from panewise.sql.kinds import SPARK_WINDOWS, kind_for, varying_gap
+from panewise.sql.positional import Union, renamed
+from panewise.sql.relation import Context, Relation
+from panewise.sql.selecting import selected, sortable, sorted_by
+from panewise.sql.syntax import MAX_NESTING, Place, Table, Term, all_of, conjuncts
+from panewise.sql.tables import Declared
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    definition: syntax.Aliased
+    catalog: "Catalog"  # as it was then, so that a view can never reach itself
+
+
+Catalog = Mapping[str, Node | Declared | View]  # by case-folded name
+
+
+def look_up(catalog: Catalog, table: syntax.Named) -> Node | Declared | View:
+    if table.name.casefold() not in catalog:
+        way_out = did_you_mean(table.name, catalog) or f" Use CREATE TABLE, or give --table {table.name}=SOURCE."
+        known = f" The tables are: {', '.join(map(repr, catalog))}." if catalog else ""
+        raise table.place.error(f"There is no table {table.name!r}.{way_out}{known}")
+    return catalog[table.name.casefold()]
+
+
+class Planner:
+    """Plans one statement. A table or view that it names twice is read once."""
+
+    def __init__(self, context: Context, reading: Reading) -> None:
+        self._context, self._reading = context, reading
+        self._planned: dict[Node | Declared | View, Node] = {}
+        self._depth = 0
+
+    def relation(self, table: Table, catalog: Catalog) -> Relation:
+        match table:
+            case syntax.Named():
+                return Relation(self._named(look_up(catalog, table)), self._context, (table.name.casefold(),))
+            case syntax.Aliased():
+                inner = self.relation(table.table, catalog)
+                node = inner.computed([Star(without=inner.hidden)])
+                if table.columns:
+                    node = renamed(node, [(name, None) for name in table.columns], self._reading.zone, table.place)
+                return Relation(node, self._context, (table.alias.casefold(),))
+            case syntax.With():
+                for view in table.views:
+                    catalog = {**catalog, view.alias.casefold(): View(view, catalog)}
+                return self.relation(table.query, catalog)
+            case syntax.Unnest():
+                raise table.array.place.error(
+                    "UNNEST needs a table before it: FROM t CROSS JOIN UNNEST(...) AS u (item)."
+                )
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise table.place.too_deep()
+        relation = self._step(table, catalog)
+        self._depth -= 1
+        return relation
+
+    def _named(self, entry: Node | Declared | View) -> Node:
+        if entry not in self._planned:
+            if isinstance(entry, View):
+                node = self.relation(entry.definition, entry.catalog).node
+            elif isinstance(entry, Declared):
+                node = entry.node(self._context, self._reading)
+            else:
+                node = (
+                    replace(entry, reading=replace(entry.reading, zone=self._reading.zone))
+                    if isinstance(entry, Scan)
+                    else entry
+                )
+            self._planned[entry] = node
+        return self._planned[entry]
+
+    def _step(self, table: Table, catalog: Catalog) -> Relation:
+        match table:
+            case syntax.Select():
+                return self._select(table, catalog)
+            case syntax.Windowed():
+                return self._windowed(table, self.relation(table.table, catalog))
+            case syntax.Joined(right=syntax.Unnest(array)):
+                return unnested(table, self.relation(table.left, catalog), array, "$unnest", ())
+            case syntax.Joined(right=syntax.Aliased(syntax.Unnest(array), alias, names)):
+                return unnested(table, self.relation(table.left, catalog), array, alias, names)
+            case syntax.Joined():
+                return join_clause(table, self.relation(table.left, catalog), self.relation(table.right, catalog))
+            case syntax.UnionAll():
+                return Relation(
+                    self._union([self.relation(part, catalog).node for part in table.parts], table.place), self._context
+                )
+        assert isinstance(table, syntax.Sorted)
+        whole = syntax.Select(((Term("STAR"), None),), table.query, table.place)
+        select, names, added = sortable(table, table.query if isinstance(table.query, syntax.Select) else whole)
+        return sorted_by(table, self._select(select, catalog), names, added)
+
+    def _union(self, parts: list[Node], place: Place) -> Node:
+        if len(parts) == 1:
+            return parts[0]
+        if any(part.shape.firing for part in parts):
+            raise place.unsupported("UNION ALL of early or late results")
+        halves = (parts[: len(parts) // 2], parts[len(parts) // 2 :])
+        return Union(tuple(self._union(half, place) for half in halves), self._reading.zone, place)
+
+    def _windowed(self, table: syntax.Windowed, rows: Relation) -> Relation:
+        if rows.node.shape.firing:
+            raise table.place.unsupported(
+                "Putting early or late results in windows", "They would be counted more than once."
+            )
+        rows, gap_column = rows.timed_by(rows.bound(table.time)), None
+        if gap := varying_gap(table.kind, table.lengths):
+            rows, gap_column = rows.with_column(rows.bound(gap))
+        keys = [rows.bound(key) for key in table.partition]
+        if computed := next((key for key in keys if not rows.reference(key)), None):
+            raise computed.place.error("PARTITION BY takes columns here. Compute this one in a view.")
+        kind = kind_for(table.kind, table.lengths, gap_column, self._reading.zone, table.place)
+        return rows.at(Assign((rows.node,), kind, tuple(str(key.name) for key in keys)))
+
+    def _select(self, select: syntax.Select, catalog: Catalog) -> Relation:
+        self._context.spark |= any(
+            term.op in SPARK_WINDOWS for term in (*select.group, *(item for item, _ in select.items))
+        )
+        table, conditions = select.table, conjuncts(select.where)
+        subqueries = [part for part in conditions if _subquery(part)]
+        where = all_of([part for part in conditions if not _subquery(part)])
+        if isinstance(table, syntax.Joined) and table.kind == "INNER" and not (table.on or table.using):
+            table, where = replace(table, on=where), None
+        if table is None:
+            reading = Reading(pa.schema([("$", pa.int64())]), self._reading.zone)
+            relation = Relation(Scan((), source_for([{"$": 0}]), reading), self._context, hidden=("$",))
+        else:
+            relation = self.relation(table, catalog)
+        for condition in subqueries:
+            test = condition.args[0] if condition.op == "NOT" else condition
+            query = correlatable(test)
+            assert query.table
+            relation = matching(
+                relation, self.relation(query.table, catalog), query, test, negated=test is not condition
+            )
+        return selected(select, relation, where)
+
+
+def _subquery(condition: Term) -> bool:
+    return (condition.args[0] if condition.op == "NOT" else condition).op in ("EXISTS", "IN QUERY")

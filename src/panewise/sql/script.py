@@ -1,0 +1,118 @@
+"""A script's statements, in order: each changes the catalog or the settings, or becomes a plan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from panewise.columns.arrays import empty_rows
+from panewise.operators.contract import NO_INTS, Batch, Ledger
+from panewise.plan.node import Node, Scan, scans, walk
+from panewise.plan.relational import is_live
+from panewise.runtime.endpoints import Reading, Sink
+from panewise.sql import syntax
+from panewise.sql.parser import parse_script
+from panewise.sql.planner import Catalog, Planner, View, look_up
+from panewise.sql.relation import Context
+from panewise.sql.settings import Settings
+from panewise.sql.tables import Declared
+from panewise.sql.timing import Timing, Watermark
+from panewise.windows.grid import NEVER
+
+
+@dataclass(frozen=True)
+class Statement:
+    root: Node
+    sink: Sink | None  # None for a query, whose rows go wherever the caller wants
+
+
+def compile_script(
+    text: str,
+    tables: Mapping[str, Node],
+    *,
+    watermark_ms: int | None = None,
+    zone: str = "UTC",
+    reading: Reading = Reading(),
+    idle_ms: int | None = None,
+) -> list[Statement]:
+    """A statement for each query and INSERT. `watermark_ms` is the delay for tables that declare none."""
+    catalog: Catalog = {name.casefold(): node for name, node in tables.items()}
+    settings, statements = Settings(zone), []
+    for command in parse_script(text):
+        if isinstance(command, syntax.Setting):
+            settings = settings.changed(command)
+            continue
+        if isinstance(command, syntax.CreateTable | syntax.CreateView | syntax.Drop):
+            catalog = _changed(catalog, command)
+            if not (isinstance(command, syntax.CreateTable) and command.query):
+                continue
+            command = syntax.Insert(syntax.Named(command.name, command.place), (), command.query)
+        local = replace(reading, zone=settings.zone)
+        planner = Planner(Context(settings, Timing(Watermark(None, watermark_ms), local, idle_ms)), local)
+        if isinstance(command, syntax.Insert):
+            target = look_up(catalog, command.target)
+            if not isinstance(target, Declared):
+                raise command.target.place.error(
+                    f"INSERT needs a table from CREATE TABLE, and {command.target.name!r} is not one."
+                )
+            statements.append(
+                Statement(*target.filled(command, planner.relation(command.query, catalog).node, local.zone))
+            )
+        else:
+            statements.append(Statement(planner.relation(command, catalog).node, None))
+        _try_out(statements[-1].root)
+    return statements
+
+
+def _changed(catalog: Catalog, command: syntax.CreateTable | syntax.CreateView | syntax.Drop) -> Catalog:
+    if isinstance(command, syntax.Drop):
+        if not command.if_exists:
+            look_up(catalog, command.table)
+        return {name: entry for name, entry in catalog.items() if name != command.table.name.casefold()}
+    name, place = (
+        (command.name, command.place)
+        if isinstance(command, syntax.CreateTable)
+        else (command.view.alias, command.view.place)
+    )
+    existing = catalog.get(name.casefold())
+    given = existing.source if isinstance(existing, Scan) and isinstance(command, syntax.CreateTable) else None
+    if existing and not given:
+        if command.if_absent:
+            return catalog
+        raise place.error(f"There is a table or view {name!r} already. Use another name, or DROP it first.")
+    if isinstance(command, syntax.CreateView):
+        return {**catalog, name.casefold(): View(command.view, catalog)}
+    return {**catalog, name.casefold(): Declared(_inherited(command, catalog), given)}
+
+
+def _inherited(table: syntax.CreateTable, catalog: Catalog) -> syntax.CreateTable:
+    if not table.like:
+        return table
+    if not isinstance(model := look_up(catalog, table.like), Declared):
+        raise table.like.place.error(f"LIKE needs a table from CREATE TABLE, and {table.like.name!r} is not one.")
+    options, base = dict(table.options), model.table
+    excluding = options.pop("like.excluding", None)
+    if excluding == "ALL":
+        return replace(
+            table,
+            columns=(*(own for own in base.columns if own.type and not own.metadata), *table.columns),
+            options=options,
+        )
+    return replace(
+        table,
+        columns=(*base.columns, *table.columns),
+        watermark=table.watermark or base.watermark,
+        primary_key=table.primary_key or base.primary_key,
+        options=options if excluding else base.options | options,
+    )
+
+
+def _try_out(root: Node) -> None:
+    """Run no rows through a live plan whose columns are declared, so that a mistake need not wait for the first."""
+    if not is_live(root) or any(scan.reading.declared is None for scan in scans(root)):
+        return
+    outputs: dict[Node, Batch] = {}
+    for node in walk(root):
+        if isinstance(node, Scan):
+            outputs[node] = Batch(empty_rows(node.reading.declared), NO_INTS, NO_INTS, NEVER, 0)
+        else:
+            operator = node.build([outputs[side].layout for side in node.inputs], Ledger())
+            outputs[node] = next(operator.process(outputs[node.inputs[0]]))
