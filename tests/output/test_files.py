@@ -133,7 +133,7 @@ def test_a_checkpointed_file_takes_each_epoch_once(tmp_path, format, size):
     schema = pa.schema({"k": pa.string(), "x": pa.float64()})
     for last in epochs:
         with opened(target, folder=folder) as writer:
-            for epoch in filter(lambda epoch: epoch <= last, epochs):  # noqa: B023
+            for epoch in filter(lambda epoch: epoch <= last, epochs):
                 writer.publish(epoch, [pa.RecordBatch.from_pylist(epochs[epoch], schema)])
             assert writer.published() == last
         (draft,) = tmp_path.glob(".out*")

@@ -108,7 +108,8 @@ class Setting:
         exec(JOB, job)
         job["pause"] = 0
         job["run"](self.source, target, self.folder / fresh_name())
-        assert len(expected := written()) > 25
+        expected = written()
+        assert len(expected) > 25
         return expected
 
     @contextmanager

@@ -30,14 +30,23 @@ def spelled(capsys, column):
 @pytest.mark.parametrize(
     ("column", "expected"),
     [
-        (pa.array([0, 1500, None, -1], pa.timestamp("ms")), '"1970-01-01T00:00:00" "1970-01-01T00:00:01.500" null "1969-12-31T23:59:59.999"'),
-        (pa.array([1, 1000], pa.timestamp("ns", "UTC")), '"1970-01-01T00:00:00.000000001+00:00" "1970-01-01T00:00:00.000001+00:00"'),
+        (
+            pa.array([0, 1500, None, -1], pa.timestamp("ms")),
+            '"1970-01-01T00:00:00" "1970-01-01T00:00:01.500" null "1969-12-31T23:59:59.999"',
+        ),
+        (
+            pa.array([1, 1000], pa.timestamp("ns", "UTC")),
+            '"1970-01-01T00:00:00.000000001+00:00" "1970-01-01T00:00:00.000001+00:00"',
+        ),
         (pa.array([0], pa.timestamp("s", "-03:30")), '"1969-12-31T20:30:00-03:30"'),
         (pa.array([1.0, -0.0, 0.1, 1e12, 1e300, None]), "1.0 -0.0 0.1 1000000000000.0 1e+300 null"),
         (pa.array([float("nan"), float("inf"), float("-inf"), 2.5]), '"NaN" "Infinity" "-Infinity" 2.5'),
         (pa.array([0.1], pa.float32()), "0.1"),
         (pa.array([Decimal("12.50"), Decimal("-0.01")]), "12.50 -0.01"),
-        (pa.array([Decimal(0), Decimal("-1e-8"), None, Decimal(10**20)], pa.decimal128(38, 8)), f"0.00000000 -0.00000001 null {10**20}.00000000"),
+        (
+            pa.array([Decimal(0), Decimal("-1e-8"), None, Decimal(10**20)], pa.decimal128(38, 8)),
+            f"0.00000000 -0.00000001 null {10**20}.00000000",
+        ),
         (pa.array([2**64 - 1], pa.uint64()), str(2**64 - 1)),
         (pa.array([True, None]), "true null"),
         (pa.array([date(2026, 3, 14)]), '"2026-03-14"'),
@@ -47,11 +56,14 @@ def spelled(capsys, column):
         (pa.array(["a", None, "a"]).dictionary_encode(), '"a" null "a"'),
         (pa.array([[9], [1, None], None, []])[1:], "[1,null] null []"),
         (pa.array([{"a": ['"'], "b": 1.0}, None]), '{"a":["\\""],"b":1.0} null'),
-        (pa.array([[(0, 0)], [(1, 2), (3, None)], None, []], pa.map_(pa.int8(), pa.int8()))[1:], '{"1":2,"3":null} null {}'),
+        (
+            pa.array([[(0, 0)], [(1, 2), (3, None)], None, []], pa.map_(pa.int8(), pa.int8()))[1:],
+            '{"1":2,"3":null} null {}',
+        ),
         (pa.array([[], []], pa.list_(pa.timestamp("ms"))), "[] []"),
         (pa.nulls(1), "null"),
     ],
-)  # fmt: skip
+)
 def test_values_in_json(capsys, column, expected):
     assert spelled(capsys, column) == expected.split()
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
 from panewise.connectors.encoders import Format, Notice
-from panewise.connectors.journal import Journal, sync, sync_folder
+from panewise.connectors.journal import Journal
 from panewise.errors import OutputError
+from panewise.runtime import disk
 from panewise.runtime.endpoints import Delivery, Sink, Writer
 
 
@@ -36,8 +37,8 @@ def _tag(job_id: str) -> str:
 class _Draft:
     """A file being written under a hidden name."""
 
-    def __init__(self, path: Path, format: Format, durable: bool, length: int, memory: dict[str, Any]) -> None:
-        self._path, self._durable = path, durable
+    def __init__(self, path: Path, format: Format, length: int, memory: dict[str, Any]) -> None:
+        self._path = path
         self.file = path.open("r+b" if length else "w+b")
         self.file.truncate(length)
         self.file.seek(length)
@@ -47,21 +48,17 @@ class _Draft:
         """Where the complete output is."""
         path = self._path
         rewrite = self.encoder.end(notice)
-        self._settle(self.file)
+        self.file.flush()
         if rewrite:
             with (path := _rewritten(path)).open("w+b") as out:
                 shutil.copymode(self._path, path)
                 rewrite(self._path, out)
-                self._settle(out)
         return path
 
     def close(self) -> None:
         self.encoder.close()
         with suppress(OSError):  # what a full disk refused has been reported already
             self.file.close()
-
-    def _settle(self, file: IO[bytes]) -> None:
-        sync(file) if self._durable else file.flush()
 
 
 def _rewritten(draft: Path) -> Path:
@@ -96,6 +93,7 @@ class FileWriter(Writer):
         self._journal = journal = Journal(delivery.folder)
         self._path = target.with_name(f".{target.name[:40]}.{_tag(delivery.job_id)}.tmp")
         self._draft: _Draft | None = None
+        self._begun = bool(journal.entries)  # whether the journal may speak of the draft
         if "complete" in journal.entries:
             return
         length, begun_as = journal.entries.get("length", 0), journal.entries.setdefault("format", format.extension)
@@ -106,11 +104,10 @@ class FileWriter(Writer):
                 f"The results so far were in {self._path}, which is now missing or cut short. "
                 "Put it back, or start afresh with a new checkpoint folder."
             )
-        self._draft = _Draft(self._path, format, journal.durable, length, journal.entries.get("memory", {}))
+        self._draft = _Draft(self._path, format, length, journal.entries.get("memory", {}))
         if target.exists():
             shutil.copymode(target, self._path)
-        if journal.durable:
-            sync_folder(target.parent)
+        journal.sync(target.parent)
 
     def published(self) -> int | None:
         return self._journal.epoch if self._journal.durable else None
@@ -118,31 +115,35 @@ class FileWriter(Writer):
     def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
         if self._draft is None or epoch <= self._journal.epoch:
             return
+        self._begun = True
         with explained(self._target):
             encoder, file = self._draft.encoder, self._draft.file
             encoder.write(results)
             if self._journal.durable:
                 encoder.flush()
-                sync(file)
+                file.flush()
+                disk.sync(self._path)
             self._journal.save(epoch=epoch, length=file.tell(), memory=encoder.memory)
 
     def finish(self) -> None:
+        self._begun = True
         with explained(self._target):
             if self._draft:
-                self._journal.save(complete=self._draft.complete(self._notice).name)
+                self._journal.sync(complete := self._draft.complete(self._notice))
+                self._journal.sync(complete.parent)
+                self._journal.save(complete=complete.name)
                 self._draft.close()
                 self._draft = None
             complete = self._path.with_name(self._journal.entries["complete"])
             if complete.exists():
-                complete.replace(self._target)
-                if self._journal.durable:
-                    sync_folder(self._target.parent)
+                disk.rename(complete, self._target)
+                self._journal.sync(self._target.parent)
             _discard(self._path)
 
     def close(self) -> None:
         if self._draft:
             self._draft.close()
-        if not self._journal.durable or not self._journal.epoch:
+        if not (self._journal.durable and self._begun):
             _discard(self._path)
 
 
@@ -193,23 +194,21 @@ class _PartsWriter(Writer):
         return self._sink.folder / f".{self._part(epoch).stem}.tmp"
 
     def _write(self, path: Path, results: Iterable[pa.RecordBatch]) -> Path:
-        draft = _Draft(path, self._sink.format, self._journal.durable, 0, {})
+        draft = _Draft(path, self._sink.format, 0, {})
         try:
             draft.encoder.write(results)
-            complete = draft.complete(self._notice)
+            self._journal.sync(complete := draft.complete(self._notice))
         except BaseException:
             _discard(path)
             raise
         finally:
             draft.close()
-        if self._journal.durable:
-            sync_folder(self._sink.folder)
+        self._journal.sync(self._sink.folder)
         return complete
 
     def _reveal(self) -> None:
         name, epoch = self._journal.entries.get("complete"), self._journal.epoch
         if name and (self._sink.folder / name).exists():
-            (self._sink.folder / name).replace(self._part(epoch))
-            if self._journal.durable:
-                sync_folder(self._sink.folder)
+            disk.rename(self._sink.folder / name, self._part(epoch))
+            self._journal.sync(self._sink.folder)
             _discard(self._hidden(epoch))

@@ -1,22 +1,10 @@
 """What a sink remembers across a crash, when its target cannot."""
 
 import json
-import os
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-
-def sync(file: IO[Any]) -> None:
-    file.flush()
-    os.fsync(file.fileno())
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+from panewise.runtime import disk
 
 
 class Journal:
@@ -33,13 +21,17 @@ class Journal:
     def epoch(self) -> int:
         return int(self.entries.get("epoch", 0))
 
+    def sync(self, path: Path) -> None:
+        """Make a file or folder as durable as the journal that will speak of it."""
+        if self.durable:
+            disk.sync(path)
+
     def save(self, **entries: Any) -> None:
         entries = self.entries | entries
         if self._path:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with (draft := self._path.with_suffix(".tmp")).open("wb") as file:
-                file.write(json.dumps(entries).encode())
-                sync(file)
-            draft.replace(self._path)
-            sync_folder(self._path.parent)
+            (draft := self._path.with_suffix(".tmp")).write_text(json.dumps(entries))
+            disk.sync(draft)
+            disk.rename(draft, self._path)
+            disk.sync(self._path.parent)
         self.entries = entries

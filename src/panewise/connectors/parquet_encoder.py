@@ -22,6 +22,7 @@ from panewise.errors import OutputError
 
 _MAGIC = b"PAR1"
 _GROUP_ROWS, _GROUP_BYTES = 1 << 18, 32 << 20
+_MOST_BATCHES = 1024
 _TINY_SECTION_BYTES = 1 << 16
 _SLIM_BYTES = 15  # for each value in memory: a float, or text of under 8 bytes with its offset
 
@@ -56,6 +57,8 @@ class _ParquetEncoder(Encoder):
                 self._held.append(batch)
                 self._held_rows += len(batch)
                 self._held_bytes += batch.nbytes
+            if len(self._held) > _MOST_BATCHES:  # a live job's batches may have a row each, and kilobytes of overhead
+                self._held = [pa.concat_batches(self._held)]
             if self._held_rows >= _GROUP_ROWS or self._held_bytes >= _GROUP_BYTES:
                 self._write_group()
 

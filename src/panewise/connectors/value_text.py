@@ -1,9 +1,9 @@
 """Columns as text and as JSON, a whole column at a time. How a value is written never depends on its neighbours."""
 
-import json
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import lru_cache
+from json.encoder import encode_basestring
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from panewise.windows.zones import wall_times
 
 TEXT = pa.large_string()
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_FEW = 256
 _JSON_SPECIALS = b'\\"' + bytes(range(32))  # the backslash first, as the other escapes bring one
 
 
@@ -101,28 +102,32 @@ def text_of(column: pa.Array) -> pa.Array:
 
 def json_of(column: pa.Array) -> pa.Array:
     """Each value as JSON. JSON has no number for NaN and the infinities, so those are strings."""
-    column = plain(column)
-    kind, text = column.type, text_of(column)
-    if pa.types.is_floating(kind):
-        if present(text, b"NI"):
-            text = pc.if_else(pc.is_finite(column), text, joined('"', text, '"'))
-    elif not (is_number(kind) or pa.types.is_boolean(kind) or pa.types.is_nested(kind)):
-        text = _quoted(text) if is_text(kind) else joined('"', text, '"')
-    return filled(text, "null")
+    quote, text = _json(column)
+    return joined(quote, text, quote) if quote else text
 
 
 def json_objects(names: Iterable[str], columns: Iterable[pa.Array], count: int, end: str = "") -> pa.Array:
     """One JSON object for each of `count` rows."""
     parts: list[Any] = []
+    closing = ""
     for name, column in zip(names, columns, strict=True):
-        parts += [("," if parts else "{") + json.dumps(name, ensure_ascii=False) + ":", json_of(column)]
-    return joined(*parts, "}" + end) if parts else pa.repeat(literal("{}" + end), count)
+        quote, text = _json(column)
+        parts += [f"{closing}{',' if parts else '{'}{encode_basestring(name)}:{quote}", text]
+        closing = quote
+    return joined(*parts, closing + "}" + end) if parts else pa.repeat(literal("{}" + end), count)
 
 
-def _quoted(text: pa.Array) -> pa.Array:
-    for special in present(text, _JSON_SPECIALS):
-        text = pc.replace_substring(text, special, json.dumps(special)[1:-1])
-    return joined('"', text, '"')
+def _json(column: pa.Array) -> tuple[str, pa.Array]:
+    """What goes on both sides of every value, and the rest. The caller can add the quotes along with its own text."""
+    column = plain(column)
+    kind, text = column.type, text_of(column)
+    if pa.types.is_floating(kind) and present(text, b"NI"):
+        text = pc.if_else(pc.is_finite(column), text, joined('"', text, '"'))
+    if is_number(kind) or pa.types.is_boolean(kind) or pa.types.is_nested(kind):
+        return "", filled(text, "null")
+    for special in present(text, _JSON_SPECIALS) if is_text(kind) else ():
+        text = pc.replace_substring(text, special, encode_basestring(special)[1:-1])
+    return ("", filled(joined('"', text, '"'), "null")) if text.null_count else ('"', text)
 
 
 def _either(flags: Bools, yes: str, no: str) -> pa.Array:
@@ -136,7 +141,7 @@ def _nested(column: pa.Array) -> pa.Array:
     elif pa.types.is_map(kind):
         entries = column.cast(pa.large_list(pa.struct([kind.key_field, kind.item_field])))
         keys, values = entries.flatten().flatten()
-        text = joined("{", _listed(entries, joined(_quoted(text_of(keys)), ":", json_of(values))), "}")
+        text = joined("{", _listed(entries, joined(json_of(text_of(keys)), ":", json_of(values))), "}")
     else:
         text = joined("[", _listed(column, json_of(column.flatten())), "]")
     return pc.if_else(column.is_valid(), text, pa.nulls(len(column), TEXT)) if column.null_count else text
@@ -175,20 +180,20 @@ def _decimals(column: pa.Array) -> pa.Array:
 
 def _times(column: pa.Array) -> pa.Array:
     """ISO 8601. Window bounds come in long runs, so each run is written once."""
-    kind, ticks = column.type, values_of(column, np.int64)
-    valid = valid_of(column) if column.null_count else None
-    if valid is not None:
-        ticks = ticks * valid
-    starts = np.ones(len(ticks), np.bool_)
+    ticks = values_of(column, np.int64)
+    if len(ticks) <= _FEW and not column.null_count:
+        return _instants(ticks, column.type)
+    valid = valid_of(column)
+    ticks, starts = ticks * valid, np.ones(len(ticks), np.bool_)
     np.not_equal(ticks[1:], ticks[:-1], out=starts[1:])
-    seconds, rest = np.divmod(ticks[starts], _PER_SECOND[kind.unit])
-    offset: pa.Array | str = ""
-    if kind.tz is not None:
-        shift, offset = _offsets(kind.tz, seconds)
-        seconds = seconds + shift
-    wall = pc.replace_substring(column_of(seconds, pa.timestamp("s")).cast(TEXT), " ", "T")
-    text = joined(wall, *_fraction(rest, kind.unit), offset)
-    return text if valid is None and len(text) == len(ticks) else text.take(column_of(starts.cumsum() - 1, valid=valid))
+    return _instants(ticks[starts], column.type).take(column_of(starts.cumsum() - 1, valid=valid))
+
+
+def _instants(ticks: Ints, kind: pa.DataType) -> pa.Array:
+    seconds, rest = np.divmod(ticks, _PER_SECOND[kind.unit])
+    shift, offset = (0, "") if kind.tz is None else _offsets(kind.tz, seconds)
+    wall = pc.replace_substring(column_of(seconds + shift, pa.timestamp("s")).cast(TEXT), " ", "T")
+    return joined(wall, *_fraction(rest, kind.unit), offset)
 
 
 def _offsets(zone: str, seconds: Ints) -> tuple[Ints | int, pa.Array | str]:
