@@ -1,5 +1,6 @@
 """A job that the caller drives: rows are pushed in, and results come straight back."""
 
+import itertools
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -155,4 +156,4 @@ class Job:
 
     def _rows(self, batches: Iterable[pa.RecordBatch]) -> list[Row]:
         rows, self._unread = self._unread, []
-        return rows + [row for batch in batches if len(batch) for row in batch.to_pylist()]
+        return rows + [row for batch in itertools.chain(batches, self._flow.settle()) if len(batch) for row in batch.to_pylist()]

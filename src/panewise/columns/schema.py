@@ -74,6 +74,21 @@ def is_derived(name: str) -> bool:
     return name.startswith("⟨") and name.endswith("⟩")
 
 
+def widest(old: pa.Schema, new: pa.Schema) -> pa.Schema:
+    """The new schema, except that no column is lost or narrowed: key groups learn users' types apart."""
+
+    def wider(column: pa.Field) -> pa.Field:
+        before = old.field(column.name) if old.get_field_index(column.name) >= 0 else column
+        is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        was_text = before.type in (pa.string(), pa.large_string())
+        had_fraction = pa.types.is_floating(before.type) or pa.types.is_decimal(before.type)
+        narrower = (is_number and was_text) or (pa.types.is_integer(column.type) and had_fraction)
+        return before if narrower or column.type == pa.null() else column
+
+    names = {name.casefold() for name in new.names}
+    return pa.schema([*map(wider, new), *(column for column in old if column.name.casefold() not in names)], new.metadata)
+
+
 def conform(rows: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.RecordBatch:
     """Rows under a schema that has since widened: columns are cast, and new ones are null."""
 

@@ -130,6 +130,14 @@ class Operator(ABC):
         calls user code knows its columns, that batch has none. The caller exhausts the iterator.
         """
 
+    @property
+    def settled(self) -> bool:
+        """False while it puts off work that `settle` would do. Only a settled operator can be saved."""
+        return True
+
+    def settle(self) -> Iterator[Batch]:
+        return iter(())
+
     def snapshot(self) -> Snapshot:
         return Snapshot()
 

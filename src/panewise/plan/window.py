@@ -72,6 +72,12 @@ class Window(Node):
     def _stamps(self) -> list[Stamp]:
         return [node for node in walk(self) if isinstance(node, Stamp)]
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it runs no code of the user's."""
+        own = any(not isinstance(measure.function, str) for _, measure in self.windowing.measures)
+        return not own and choose(self.windowing).operator != "general"
+
     def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
         # Imported here so that a job loads only the kernels that it runs.
         match choose(self.windowing).operator:

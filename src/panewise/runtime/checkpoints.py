@@ -85,7 +85,7 @@ class Checkpoints(Outlet):
 
     def at_rest(self) -> None:
         super().at_rest()
-        if not self._busy and time.monotonic() >= self._due:
+        if not self._busy and time.monotonic() >= self._due and self._driver.flow.settled:
             self._take_checkpoint()
 
     def end(self, *, complete: bool) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from panewise.columns.schema import conform, widest
 from panewise.operators.contract import NO_INTS, Batch, Ledger, Progress
 from panewise.operators.watermarks import Watermarks
 from panewise.plan.node import Node, Scan, needs_of, scans, walk
@@ -57,6 +58,7 @@ class Dataflow:
         self._on_books = {node for node in walk(root) if not any(step.windows_rows for step in walk(node))}
         self._follows_clock = any(isinstance(node, Stamp) and isinstance(node.time, ProcessingTime) for node in nodes)
         self.replayable = all(inlet.scan.source.replayable for inlet in self.inlets)
+        self._schema = NO_COLUMNS.schema  # of the results
         self._copied = self.results = 0
         self._started = time.monotonic()
 
@@ -82,7 +84,19 @@ class Dataflow:
                 yield from self._flow(stage.node, result)
         if node is self.root and batch.rows.num_columns:
             self.results += len(batch)
-            yield batch.rows
+            if not batch.rows.schema.equals(self._schema):
+                self._schema = widest(self._schema, batch.rows.schema)
+            yield batch.rows if batch.rows.schema.equals(self._schema) else conform(batch.rows, self._schema)
+
+    @property
+    def settled(self) -> bool:
+        return all(stage.operator.settled for stage in self.stages.values() if stage.operator)
+
+    def settle(self) -> Iterator[pa.RecordBatch]:
+        """Do the work that operators with state on disk have put off."""
+        for node, stage in self.stages.items():
+            for result in stage.settle():
+                yield from self._flow(node, result)
 
     def watermark_of(self, inlet: Inlet) -> int:
         stamps = [stage for node, stage in self.stages.items() if isinstance(node, Stamp) and inlet.scan in scans(node)]

@@ -32,7 +32,7 @@ class Driver:
         self._fractions: dict[Inlet, float] = {}
         self._lags: dict[Inlet, int] = {}
         self._unanswered_since: float | None = None
-        self._next_status = 0.0
+        self._next_status = self._next_settling = 0.0
 
     def results(self, at_rest: Callable[[], None]) -> Generator[pa.RecordBatch, None, None]:
         """Run until the input ends or a stop is asked for. `at_rest` is called whenever the state could be saved."""
@@ -45,17 +45,25 @@ class Driver:
                 wakeup = self.flow.next_wakeup()
                 wait_ms = _POLL_MS if wakeup is None else min(max(wakeup - wall_clock_ms(), 1), _POLL_MS)
                 arrival = feeds.take(unfinished, wait_ms / 1000)
-                for rows in self._step(arrival, unfinished):
-                    if len(rows):
-                        self._unanswered_since = None
-                        self.steps += 1
-                        for watcher in self._watchers:
-                            watcher.results(rows)
-                    yield rows
+                yield from self._watched(self._step(arrival, unfinished))
+                if (started := time.monotonic()) >= self._next_settling:
+                    yield from self._watched(self.flow.settle())
+                    # State on disk is gone through in rounds, which get a third of the time at most.
+                    self._next_settling = started + 3 * (time.monotonic() - started)
                 self._report()
                 at_rest()
+            yield from self._watched(self.flow.settle())
         finally:
             feeds.close()
+
+    def _watched(self, results: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for rows in results:
+            if len(rows):
+                self._unanswered_since = None
+                self.steps += 1
+                for watcher in self._watchers:
+                    watcher.results(rows)
+            yield rows
 
     def _step(self, arrival: Arrival | None, unfinished: list[Inlet]) -> Iterator[pa.RecordBatch]:
         prepared = arrival and arrival.prepared.result()

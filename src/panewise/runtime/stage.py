@@ -1,12 +1,13 @@
 """A node of the plan at run time: its operator, built once rows show their layout and again when that widens."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from panewise.columns.arrays import empty_rows
-from panewise.columns.schema import conform
+from panewise.columns.schema import conform, widest
 from panewise.errors import UnknownColumn
 from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot
 from panewise.plan.node import Node, scans
@@ -54,8 +55,11 @@ class Stage:
             if self._absent:
                 batch = self._padded(batch)
             if layout is None or layout.zone != batch.zone or not layout.schema.equals(batch.rows.schema):
-                self._layouts[side] = batch.layout
-                yield from self._rebuild(batch)
+                wider = Layout(widest(layout.schema, batch.rows.schema) if layout else batch.rows.schema, batch.zone)
+                if wider != layout:
+                    yield from self.settle()
+                    self._layouts[side] = wider
+                    yield from self._rebuild(batch)
         elif layout is None and batch.watermark >= FOREVER:
             self._layouts[side] = batch.layout
             yield from self._rebuild(batch)
@@ -82,6 +86,11 @@ class Stage:
             self._journal_bytes += _ENTRY_BYTES + batch.rows.nbytes + 16 * len(batch)
             if self._journal_bytes > self.operator.state_bytes:
                 self._journal = None  # a snapshot is now the cheaper thing to write
+
+    def settle(self) -> Iterator[Batch]:
+        for result in self.operator.settle() if self.operator else ():
+            self.watermark = max(self.watermark, result.watermark)
+            yield result
 
     def _padded(self, batch: Batch) -> Batch:
         rows, present = batch.rows, {name.casefold() for name in batch.rows.schema.names}
@@ -156,9 +165,8 @@ class Stage:
             self.operator.restore(state.snapshot or Snapshot())
             # The journal's results and rejects were given out before the checkpoint.
             on_reject, self.ledger.on_reject = self.ledger.on_reject, Ledger().on_reject
-            for side, batch in state.journal:
-                for _ in self._run(batch, side):
-                    pass
+            for _ in itertools.chain(*(self._run(batch, side) for side, batch in state.journal), self.settle()):
+                pass
             self.ledger.on_reject = on_reject
         for name, count in state.counts.items():
             setattr(self.ledger, name, count)

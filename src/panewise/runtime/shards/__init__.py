@@ -1,0 +1,38 @@
+"""Splitting a keyed operator by key group: across threads when there is much input, and onto disk when much state."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from panewise.columns.schema import find
+from panewise.operators.contract import Layout, Ledger, Operator
+from panewise.plan.node import Node
+from panewise.plan.window import Window
+from panewise.runtime.settings import Settings
+from panewise.runtime.shards.groups import Groups, Maker
+from panewise.runtime.shards.parallel import Parallel
+from panewise.runtime.shards.spilling import Spilling
+from panewise.runtime.stage import Builder
+
+_PROCESS_BYTES = 300 << 20  # what the interpreter, the libraries and the queues take
+_PEAK_TO_STATE = 6  # arrays that double, and a snapshot being split
+_MOST_THREADS = 16
+
+
+def builder(nodes: Sequence[Node], settings: Settings) -> Builder:
+    """How to build these nodes' operators so that they keep to the settings."""
+    keyed = [node for node in nodes if node.partition_keys and len(node.inputs) == 1]
+    limit = max(settings.memory - _PROCESS_BYTES, settings.memory // 2) // _PEAK_TO_STATE // max(len(keyed), 1)
+    threads = min(settings.threads // 2, _MOST_THREADS)  # the other half parse and write
+
+    def build(node: Node, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
+        keys = [find(layouts[0].schema, key) for key in node.partition_keys or ()] if node in keyed else []
+        make: Maker = partial(node.build, layouts)
+        if not keys or any(pa.types.is_nested(key.type) for key in keys):
+            return make(ledger)
+        if threads > 1 and isinstance(node, Window) and node.is_built_in:  # users' functions may not be thread-safe
+            make = partial(Parallel, make, Groups(keys), threads)
+        return Spilling(make, Groups(keys), layouts[0], limit, ledger)
+
+    return build

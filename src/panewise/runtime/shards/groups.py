@@ -1,0 +1,70 @@
+"""Dividing rows and snapshots among ranges of key groups, and putting snapshots together again."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import Ints, column_of, empty_rows
+from panewise.operators.contract import Batch, Ledger, Operator, Snapshot
+
+Maker = Callable[[Ledger], Operator]
+ALL_GROUPS = range(256)
+_PART_ROWS = 1 << 18
+
+
+def divided(groups: range, count: int) -> list[range]:
+    edges = sorted({groups.start + len(groups) * index // count for index in range(count + 1)})
+    return [range(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+class Groups:
+    def __init__(self, keys: Sequence[pa.Field]) -> None:
+        self._keys = keys
+
+    def _split(self, columns: Sequence[pa.Array], ranges: Sequence[range]) -> list[Ints]:
+        from panewise.operators.keys import key_groups  # a job that never splits need not load its kernel
+
+        keys = [column.cast(key.type, safe=False) for column, key in zip(columns, self._keys, strict=False)]
+        shards = np.searchsorted([groups.stop for groups in ranges], ALL_GROUPS, "right").astype(np.uint16)
+        owners = shards[key_groups(keys, len(ALL_GROUPS))]
+        return np.split(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(ranges)).cumsum()[:-1])
+
+    def split_rows(self, batch: Batch, ranges: Sequence[range]) -> list[Ints]:
+        """The rows that fall in each of the ascending ranges, in order."""
+        return self._split([batch.rows[key.name] for key in self._keys], ranges)
+
+    def split_state(self, snapshot: Snapshot, ranges: Sequence[range]) -> Iterator[tuple[int, str, pa.Table]]:
+        """Parts of the snapshot's tables, each with the index of its range. Every range gets some of every table."""
+        for name, table in snapshot.tables.items():
+            for part in table.to_batches(_PART_ROWS) or [empty_rows(table.schema)]:
+                for index, rows in enumerate(self._split(part.columns, ranges)):
+                    yield index, name, pa.Table.from_batches([part.take(column_of(rows))])
+
+
+def assembled(shared: dict[str, Any], parts: Iterable[tuple[str, pa.Table]]) -> Snapshot:
+    tables: dict[str, list[pa.Table]] = {}
+    for name, table in parts:
+        tables.setdefault(name, []).append(table)
+    return Snapshot(shared, {name: pa.concat_tables(own, promote_options="permissive") for name, own in tables.items()})
+
+
+def united(snapshots: Sequence[Snapshot]) -> Snapshot:
+    """One snapshot for shards that began as one. Their clocks and counters only rise, so the highest serves all."""
+    shared = dict(snapshots[0].shared)
+    for name, value in (item for snapshot in snapshots for item in snapshot.shared.items()):
+        known = shared[name]
+        shared[name] = max(known, value) if isinstance(known, int) and isinstance(value, int) else known or value
+    return assembled(shared, (item for snapshot in snapshots for item in snapshot.tables.items()))
+
+
+def restored(make: Maker, ledger: Ledger, snapshot: Snapshot) -> Operator:
+    operator = make(ledger)
+    operator.restore(snapshot)
+    return operator
+
+
+def earliest(times: Iterable[int | None]) -> int | None:
+    return min((time for time in times if time is not None), default=None)

@@ -1,0 +1,93 @@
+"""A keyed operator on several threads, each with its own key groups."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import Ints, column_of
+from panewise.operators.contract import Batch, Ledger, Operator, Original, Snapshot
+from panewise.runtime.shards.groups import ALL_GROUPS, Groups, Maker, assembled, divided, earliest, restored, united
+from panewise.runtime.stage import COUNTS
+from panewise.windows.grid import NEVER
+
+_SPREAD_AFTER_ROWS = 1 << 20  # a smaller job is over before threads would pay
+
+
+class Parallel(Operator):
+    def __init__(self, make: Maker, groups: Groups, threads: int, ledger: Ledger) -> None:
+        self._make, self._groups, self._ranges, self._ledger = make, groups, divided(ALL_GROUPS, threads), ledger
+        self._shards = [make(ledger)]
+        self._ledgers: list[Ledger] = []
+        self._rejects: list[tuple[Sequence[Original], str, str]] = []
+        self._pool = ThreadPoolExecutor(threads, "panewise-keys")
+        self._rows_seen, self._watermark = 0, NEVER
+
+    def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        if not self._ledgers and self._rows_seen > _SPREAD_AFTER_ROWS:
+            self._spread()
+        self._rows_seen += len(batch)
+        for result in self._together(batch) if self._ledgers else self._shards[0].process(batch):
+            self._watermark = result.watermark
+            yield result
+        for ledger in self._ledgers:
+            for name in COUNTS:
+                setattr(self._ledger, name, getattr(self._ledger, name) + getattr(ledger, name))
+                setattr(ledger, name, 0)
+        while self._rejects:
+            self._ledger.on_reject(*self._rejects.pop(0))
+
+    def _spread(self) -> None:
+        snapshot = self.snapshot()
+        parts = list(self._groups.split_state(snapshot, self._ranges))
+        self._ledgers = [Ledger(lambda *reject: self._rejects.append(reject), self._ledger.notice) for _ in self._ranges]
+        self._shards = [
+            restored(self._make, ledger, assembled(snapshot.shared, (part[1:] for part in parts if part[0] == index)))
+            for index, ledger in enumerate(self._ledgers)
+        ]
+
+    def _together(self, batch: Batch) -> Iterator[Batch]:
+        """Step the shards that are furthest behind, and give out in order of time what all of them have passed."""
+
+        def run(shard: Operator, rows: Ints) -> Iterator[Batch]:
+            yield from shard.process(batch.take(rows))
+
+        running = dict.fromkeys(map(run, self._shards, self._groups.split_rows(batch, self._ranges)), self._watermark)
+        held: list[Batch] = []
+        reached = self._watermark
+        while running:
+            middle = sorted(running.values())[len(running) // 2]
+            behind = [shard for shard, watermark in running.items() if watermark <= middle]
+            for shard, result in zip(behind, self._pool.map(lambda shard: next(shard, None), behind), strict=True):
+                if result is None:
+                    del running[shard]
+                else:
+                    running[shard], reached = result.watermark, max(reached, result.watermark)
+                    held.append(result)
+            times, marks = (np.concatenate([getattr(result, name) for result in held]) for name in ("times", "marks"))
+            rows, order = pa.concat_batches([result.rows for result in held]), np.argsort(marks, kind="stable")
+            passed = min(running.values(), default=reached)
+            ready, rest = (
+                replace(held[0], rows=rows.take(column_of(part)), times=times[part], marks=marks[part], watermark=passed)
+                for part in np.split(order, [np.count_nonzero(marks < passed - 1) if running else len(order)])
+            )
+            held = [rest]
+            yield replace(ready, watermark=min(passed, int(rest.marks[0]))) if len(rest) else ready
+
+    def snapshot(self) -> Snapshot:
+        return united([shard.snapshot() for shard in self._shards])
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._shards[0].restore(snapshot)
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(shard.state_bytes for shard in self._shards)
+
+    def open_rows(self) -> int:
+        return sum(shard.open_rows() for shard in self._shards)
+
+    def next_due(self) -> int | None:
+        return earliest(shard.next_due() for shard in self._shards)

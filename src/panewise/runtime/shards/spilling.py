@@ -1,0 +1,147 @@
+"""A keyed operator whose state may be larger than memory.
+
+Past its limit, the state is split by key group and parked on disk. A shard is not loaded for each batch: its rows
+queue in its file, and `settle` takes each shard in turn through all that has queued. Rows carry their own watermarks,
+so the wait changes when results come, and nothing else.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from panewise.columns.arrays import empty_rows
+from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot
+from panewise.operators.portable import pack, unpack
+from panewise.runtime.shards.groups import ALL_GROUPS, Groups, Maker, assembled, divided, earliest, restored, united
+from panewise.runtime.shards.spill_file import SpillFile
+from panewise.runtime.stage import NO_COLUMNS
+from panewise.windows.grid import FOREVER, NEVER
+
+_FIRST_SPLIT, _LATER_SPLIT = 32, 4
+_QUEUED = ""  # the name under which rows wait in a shard's file
+
+
+class _Shard:
+    """A range of key groups on disk: its state, then the rows that wait for it."""
+
+    def __init__(self, groups: range, shared: dict[str, Any]) -> None:
+        self.groups, self.shared, self.file = groups, shared, SpillFile()
+        self.state_bytes = self.open_rows = 0
+        self.behind = True  # whether it has rows queued, or nothing is known of its deadlines
+        self.due: int | None = None
+        self.wakeup: int | None = None
+
+    def snapshot(self) -> Snapshot:
+        return assembled(self.shared, (part for part in self.file.tables() if part[0] != _QUEUED))
+
+
+class Spilling(Operator):
+    def __init__(self, make: Maker, groups: Groups, layout: Layout, limit: int, ledger: Ledger) -> None:
+        self._make, self._groups, self._limit, self._ledger = make, groups, limit, ledger
+        self._whole: Operator | None = make(ledger)
+        self._shards: list[_Shard] = []
+        self._latest = Batch(empty_rows(layout.schema), NO_INTS, NO_INTS, NEVER, 0, layout.zone)  # the input's time
+        self._reached = NEVER  # the watermark of the output
+
+    def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        if self._whole:
+            for result in self._whole.process(batch):
+                self._reached = result.watermark
+                yield result
+            if self._whole.state_bytes > self._limit:
+                open_rows, snapshot, self._whole = self._whole.open_rows(), self._whole.snapshot(), None
+                self._shards = self._park(snapshot, divided(ALL_GROUPS, _FIRST_SPLIT))
+                self._shards[0].open_rows = open_rows
+            return
+        self._queue(replace(batch, marks=np.maximum(batch.marks, self._latest.watermark)), self._shards)
+        self._latest = replace(self._latest, watermark=max(self._latest.watermark, batch.watermark), now=batch.now)
+        yield from self.settle() if batch.watermark >= FOREVER else [self._idle()]
+
+    def _idle(self) -> Batch:
+        return replace(self._latest, rows=NO_COLUMNS, watermark=self._reached)
+
+    def _park(self, snapshot: Snapshot, ranges: Sequence[range]) -> list[_Shard]:
+        shards = [_Shard(groups, snapshot.shared) for groups in ranges]
+        whole = ((0, name, table) for name, table in snapshot.tables.items())
+        for index, name, table in self._groups.split_state(snapshot, ranges) if len(ranges) > 1 else whole:
+            shards[index].file.add(name, table)
+            shards[index].state_bytes += table.nbytes
+        return shards
+
+    def _queue(self, batch: Batch, shards: Sequence[_Shard]) -> None:
+        self._ledger.accepted += len(batch)  # for now, so that the books balance while the rows wait
+        shares = self._groups.split_rows(batch, [shard.groups for shard in shards]) if len(batch) else []
+        for shard, rows in zip(shards, shares, strict=False):
+            if len(rows):
+                shard.file.add(_QUEUED, pack([batch.take(rows)]))
+                shard.open_rows += len(rows)
+                shard.behind = True
+
+    def _has_work(self, shard: _Shard) -> bool:
+        watermark, now = self._latest.watermark, self._latest.now
+        is_due = (shard.due is not None and shard.due <= watermark) or (shard.wakeup is not None and shard.wakeup <= now)
+        return shard.behind or is_due or (watermark >= FOREVER > self._reached)
+
+    @property
+    def settled(self) -> bool:
+        return not self._shards or not any(map(self._has_work, self._shards))
+
+    def settle(self) -> Iterator[Batch]:
+        if not self._shards:
+            return
+        index, reached = 0, []
+        while index < len(self._shards):
+            if self._has_work(self._shards[index]):
+                for result in self._catch_up(index):
+                    reached.append(result.watermark)
+                    # The other shards have yet to get this far.
+                    yield replace(result, marks=np.minimum(result.marks, self._reached), watermark=self._reached)
+            index += not self._shards[index].behind
+        self._reached = max([self._reached, *reached])
+        yield self._idle()
+        if self.state_bytes < self._limit // 4:
+            self._whole, self._shards = restored(self._make, self._ledger, self.snapshot()), []
+
+    def _catch_up(self, index: int) -> Iterator[Batch]:
+        """Take a shard through its queue. If it outgrows memory, several take its place that are still behind."""
+        shard = self._shards[index]
+        operator = restored(self._make, self._ledger, shard.snapshot())
+        queued = (table for name, table in shard.file.tables() if name == _QUEUED)
+        queue = (batch for table in queued for batch in unpack(table, self._latest.zone))
+        for batch in queue:
+            self._ledger.accepted -= len(batch)
+            yield from operator.process(batch)
+            if operator.state_bytes > self._limit and len(shard.groups) > 1:
+                self._shards[index : index + 1] = parts = self._park(operator.snapshot(), divided(shard.groups, _LATER_SPLIT))
+                for waiting in queue:
+                    self._ledger.accepted -= len(waiting)
+                    self._queue(waiting, parts)
+                return
+        yield from operator.process(self._latest)
+        [shard] = self._shards[index : index + 1] = self._park(operator.snapshot(), [shard.groups])
+        shard.state_bytes, shard.open_rows, shard.behind = operator.state_bytes, operator.open_rows(), False
+        shard.due, shard.wakeup = operator.next_due(), operator.next_wakeup()
+
+    def snapshot(self) -> Snapshot:
+        return self._whole.snapshot() if self._whole else united([shard.snapshot() for shard in self._shards])
+
+    def restore(self, snapshot: Snapshot) -> None:
+        if self._whole and sum(table.nbytes for table in snapshot.tables.values()) <= self._limit // 2:
+            self._whole.restore(snapshot)
+        else:
+            self._whole, self._shards = None, self._park(snapshot, divided(ALL_GROUPS, _FIRST_SPLIT))
+
+    @property
+    def state_bytes(self) -> int:
+        return self._whole.state_bytes if self._whole else sum(shard.state_bytes for shard in self._shards)
+
+    def open_rows(self) -> int:
+        return self._whole.open_rows() if self._whole else sum(shard.open_rows for shard in self._shards)
+
+    def next_due(self) -> int | None:
+        return self._whole.next_due() if self._whole else earliest(shard.due for shard in self._shards)
+
+    def next_wakeup(self) -> int | None:
+        return self._whole.next_wakeup() if self._whole else None
