@@ -156,4 +156,6 @@ class Job:
 
     def _rows(self, batches: Iterable[pa.RecordBatch]) -> list[Row]:
         rows, self._unread = self._unread, []
-        return rows + [row for batch in itertools.chain(batches, self._flow.settle()) if len(batch) for row in batch.to_pylist()]
+        return rows + [
+            row for batch in itertools.chain(batches, self._flow.settle()) if len(batch) for row in batch.to_pylist()
+        ]

@@ -86,7 +86,9 @@ def widest(old: pa.Schema, new: pa.Schema) -> pa.Schema:
         return before if narrower or column.type == pa.null() else column
 
     names = {name.casefold() for name in new.names}
-    return pa.schema([*map(wider, new), *(column for column in old if column.name.casefold() not in names)], new.metadata)
+    return pa.schema(
+        [*map(wider, new), *(column for column in old if column.name.casefold() not in names)], new.metadata
+    )
 
 
 def conform(rows: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.RecordBatch:

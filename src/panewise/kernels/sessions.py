@@ -215,6 +215,6 @@ def _fire(sessions: Sessions, tape: Tape, slot: int, mark: int) -> None:
                 break
             line = sessions.replaced[sessions.at.replaced]
             line[0], line[1], line[2] = result, nodes[old].value, nodes[old].end
-            sessions.at.replaced += 1
+            sessions.at.replaced += line[1] != node.value or line[2] != node.end
             _remove(sessions, tape, old)
         _add(sessions, tape, ~old, node.key + 0, PUBLISHED, node.value, node.end)

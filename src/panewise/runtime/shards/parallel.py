@@ -42,7 +42,9 @@ class Parallel(Operator):
     def _spread(self) -> None:
         snapshot = self.snapshot()
         parts = list(self._groups.split_state(snapshot, self._ranges))
-        self._ledgers = [Ledger(lambda *reject: self._rejects.append(reject), self._ledger.notice) for _ in self._ranges]
+        self._ledgers = [
+            Ledger(lambda *reject: self._rejects.append(reject), self._ledger.notice) for _ in self._ranges
+        ]
         self._shards = [
             restored(self._make, ledger, assembled(snapshot.shared, (part[1:] for part in parts if part[0] == index)))
             for index, ledger in enumerate(self._ledgers)
@@ -70,7 +72,9 @@ class Parallel(Operator):
             rows, order = pa.concat_batches([result.rows for result in held]), np.argsort(marks, kind="stable")
             passed = min(running.values(), default=reached)
             ready, rest = (
-                replace(held[0], rows=rows.take(column_of(part)), times=times[part], marks=marks[part], watermark=passed)
+                replace(
+                    held[0], rows=rows.take(column_of(part)), times=times[part], marks=marks[part], watermark=passed
+                )
                 for part in np.split(order, [np.count_nonzero(marks < passed - 1) if running else len(order)])
             )
             held = [rest]

@@ -81,7 +81,9 @@ class Spilling(Operator):
 
     def _has_work(self, shard: _Shard) -> bool:
         watermark, now = self._latest.watermark, self._latest.now
-        is_due = (shard.due is not None and shard.due <= watermark) or (shard.wakeup is not None and shard.wakeup <= now)
+        is_due = (shard.due is not None and shard.due <= watermark) or (
+            shard.wakeup is not None and shard.wakeup <= now
+        )
         return shard.behind or is_due or (watermark >= FOREVER > self._reached)
 
     @property
@@ -114,7 +116,9 @@ class Spilling(Operator):
             self._ledger.accepted -= len(batch)
             yield from operator.process(batch)
             if operator.state_bytes > self._limit and len(shard.groups) > 1:
-                self._shards[index : index + 1] = parts = self._park(operator.snapshot(), divided(shard.groups, _LATER_SPLIT))
+                self._shards[index : index + 1] = parts = self._park(
+                    operator.snapshot(), divided(shard.groups, _LATER_SPLIT)
+                )
                 for waiting in queue:
                     self._ledger.accepted -= len(waiting)
                     self._queue(waiting, parts)

@@ -1,0 +1,59 @@
+"""`panewise explain`."""
+
+import io
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from panewise.cli import options as o
+from panewise.errors import PanewiseError, UsageError
+from panewise.runtime.notices import to_standard_error
+
+if TYPE_CHECKING:
+    from panewise.plan.node import Node
+
+
+def explain(
+    context: typer.Context,
+    query: Annotated[str | None, typer.Argument(help="A Flink SQL query, or JOB.py.", show_default=False)] = None,
+    file: o.File = None,
+    table: o.Tables = None,
+    watermark: o.Watermark = None,
+    idle: o.Idle = None,
+    tz: o.Zone = None,
+    time_unit: o.TimeUnit = None,
+    time_format: o.TimeFormat = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Show the windows that hold this ISO 8601 time, or time of day.")
+    ] = None,
+) -> None:
+    """Say what a job does, draw its windows, and give advice. No input is read."""
+    from panewise.api.entry import statements
+    from panewise.plan.explain import explain
+
+    if query and not file and query.endswith((".py", ".sql")) and "\n" not in query:
+        query, file = None, Path(query)
+    plans: list[Node] = []
+    o.lay_over(context.params, divert=plans.append)
+    if file and file.suffix == ".py" and not query:
+        _collect(file, context.args, plans)
+    else:
+        plans += [stream.plan for stream in statements(o.script_of(query, file), {})]
+    if not plans:
+        raise UsageError("There is nothing to explain: no query, and no stream that is printed, written or iterated.")
+    for number, plan in enumerate(plans, 1):
+        heading = f"Job {number} of {len(plans)}\n\n" if len(plans) > 1 else ""
+        print("\n" * (number > 1) + heading + explain(plan, at))
+
+
+def _collect(job: Path, arguments: list[str], plans: list["Node"]) -> None:
+    """Run a Python job whose streams give their plans instead of results."""
+    try:
+        with redirect_stdout(io.StringIO()), suppress(SystemExit):
+            o.run_file(job, arguments)
+    except Exception as error:
+        if not plans or isinstance(error, PanewiseError):
+            raise
+        to_standard_error(f"{job} got no results, and stopped with {error!r}. Any later job in it is not explained.")

@@ -1,0 +1,117 @@
+"""State on disk, key groups on threads, and state that is freed: none of them changes a result."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from panewise import Aggregate, Count, ManualClock, Session, Sliding, Trailing, Tumbling, agg, evictors, read
+
+START_MS = 1_700_000_000_000
+
+
+class Joined(Aggregate):
+    def create(self):
+        return ""
+
+    def add(self, text, value):
+        return f"{text} {value}"
+
+
+def remember(window, rows):
+    window.key_state["seen"] = window.key_state.get("seen", 0) + len(rows)
+    return {"seen": window.key_state["seen"] / 2 if window.key == "key 3" else window.key_state["seen"]}
+
+
+MEASURES = {"n": agg.count(), "total": agg.sum("v"), "last": agg.last("v"), "kinds": agg.count_distinct("v")}
+JOBS = {
+    "panes": lambda keyed: keyed.window(Sliding("2s", every="500ms")).aggregate(**MEASURES),
+    "late panes": lambda keyed: keyed.window(Tumbling("1s"), allowed_lateness="200ms").aggregate(n=agg.count()),
+    "ranking": lambda keyed: keyed.window(Sliding("2s", every="1s")).aggregate(total=agg.sum("v")).top(3, by="total"),
+    "sessions": lambda keyed: keyed.window(Session("700ms")).aggregate(**MEASURES),
+    "trailing": lambda keyed: keyed.window(Trailing("1s")).aggregate(**MEASURES),
+    "count": lambda keyed: keyed.window(Count(4, every=2)).aggregate(**MEASURES),
+    "own aggregate": lambda keyed: keyed.window(Tumbling("2s")).aggregate(text=Joined().of("v")),
+    "buffered rows": lambda keyed: keyed.window(Tumbling("2s"), evictor=evictors.Count(2)).aggregate(**MEASURES),
+    "key state": lambda keyed: keyed.window(Tumbling("1s")).process(remember),
+}
+
+
+def events(count, keys, per_ms=1):
+    rng = np.random.default_rng(1)
+    times = START_MS + np.arange(count) // per_ms - rng.integers(0, 2500, count) * (rng.random(count) < 0.01)
+    names = pa.array([f"key {number}" for number in range(keys)]).take(rng.integers(0, keys, count))
+    return pa.table({"i": np.arange(count), "ts": times, "k": names, "v": rng.integers(0, 100, count)})
+
+
+def run(job, table, batch_rows, **options):
+    rejects = []
+    stream = JOBS[job](read(time="ts", watermark="100ms").key_by("k")).configure(rejects=rejects.append, **options)
+    running, results = stream.start(ManualClock()), []
+    for index, rows in enumerate(table.to_batches(batch_rows)):
+        results += running.push(rows)
+        if index % 3 == 2:
+            running = stream.start(ManualClock(), restore=running.snapshot())
+    results += running.close()
+    books = running.summary
+    assert books.read == books.counted + books.rejected + books.open
+    return (
+        sorted(results, key=lambda row: str({**row, "seen": 0})),
+        sorted(reject.row["i"] for reject in rejects),
+        books.open,
+    )
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_state_on_disk_gives_the_same_results(job, tmp_path, monkeypatch):
+    table = events(2500, 500)
+    expected = run(job, table, 800)
+
+    assert run(job, table, 800, memory="400kB") == expected
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    with pytest.raises(Exception, match="Cannot move state"):  # so the disk was really used
+        run(job, table, 800, memory="400kB")
+
+
+def test_a_whole_job_spills_with_rows_queued(tmp_path):
+    table = events(600_000, 100_000, per_ms=100)
+    stream = JOBS["sessions"](read(table.to_reader(20_000), time="ts", watermark="100ms").key_by("k"))
+    spilled = stream.configure(memory="10MB", rejects=tmp_path / "rejects").to_arrow()
+    whole = (
+        JOBS["sessions"](read(table, time="ts", watermark="100ms").key_by("k"))
+        .configure(rejects=tmp_path / "more")
+        .to_arrow()
+    )
+
+    order = [("k", "ascending"), ("window_start", "ascending")]
+    assert spilled.sort_by(order).equals(whole.sort_by(order))
+
+
+@pytest.mark.parametrize("job", ["panes", "sessions", "late panes", "ranking"])
+def test_results_do_not_depend_on_threads(job):
+    table = events(1_500_000, 3000, per_ms=50)
+
+    def results(threads):
+        rejects = []
+        stream = JOBS[job](read(table, time="ts", watermark="2s").key_by("k")).configure(
+            threads=threads, rejects=rejects.append
+        )
+        rows = stream.to_arrow()
+        if job != "late panes":
+            assert rows["window_end"].equals(rows.sort_by("window_end")["window_end"])
+        return rows.sort_by([(name, "ascending") for name in rows.column_names]), len(rejects), stream.summary.counted
+
+    assert results(6) == results(1)
+
+
+@pytest.mark.parametrize("job", ["panes", "late panes", "sessions", "trailing"])
+def test_a_million_closed_keys_leave_nothing(job):
+    keys = np.arange(1_000_000)
+    table = pa.table({"ts": START_MS + keys // 10, "k": keys, "v": keys})
+    stream = JOBS[job](read(table, time="ts", watermark="0s").key_by("k")).filter("k = 7")
+    running = stream.start(ManualClock())
+
+    assert running.advance(watermark=START_MS + 200_000)
+
+    assert running.state_bytes == 0
+    assert not any(len(table) for stage in running.snapshot().stages for table in stage.snapshot.tables.values())
