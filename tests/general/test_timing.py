@@ -114,6 +114,13 @@ def test_gap_varies_by_row(start, gap):
     assert job.push_all(rows) + job.close() == [(0, 60, 1), (100, 1900, 2)]
 
 
+def test_row_whose_window_equals_a_merged_session_loses_nothing(start):
+    """Flink 2.3 counts 1 here."""
+    job = start(counted(events("1m"), Session("gap")))
+    job.push_all([{"ts": 5, "gap": "2s"}, {"ts": 0, "gap": "10s"}, {"ts": 0, "gap": "10s"}])
+    assert job.close() == [(0, 10, 3)]
+
+
 def test_bare_number_is_no_gap():
     with pytest.raises(PanewiseError, match="interval"):
         Transcript(counted(events(), Session("gap"))).push(0, gap=5)
