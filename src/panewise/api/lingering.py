@@ -6,25 +6,32 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from typing import Protocol
+
+
+class Page(Protocol):
+    url: str
+
+    def stop(self) -> None: ...
+
+
+FINISHED: list[Page] = []  # dashboards that outlive their jobs; stopping one takes it off
 
 
 @contextmanager
-def lingering(notice: Callable[[str], None]) -> Iterator[None]:
+def lingering(notice: Callable[[str], None], *, wanted: bool = True) -> Iterator[None]:
     """After the block, wait if a finished job has a dashboard. Ctrl-C goes on; SIGTERM exits with status 0.
 
     The signals are taken from the start, because whoever sees the summary may send one at once.
     """
-    server = sys.modules.get("panewise.dashboard.server")  # a job without a dashboard does not load it
-    if not (server and server.Dashboard.finished and threading.current_thread() is threading.main_thread()):
+    if not (wanted and FINISHED and threading.current_thread() is threading.main_thread()):
         yield
         return
-    dashboard, received = server.Dashboard.finished[-1], []
-
-    def receive(number: int, frame: FrameType | None) -> None:
-        received.append(number)
-
-    usual = {number: signal.signal(number, receive) for number in (signal.SIGINT, signal.SIGTERM)}
+    dashboard, received = FINISHED[-1], list[int]()
+    usual = {
+        number: signal.signal(number, lambda number, frame: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
     try:
         yield
         sys.stdout.flush()

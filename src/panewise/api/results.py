@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from panewise.api import launch
 from panewise.api.job import Job, ManualClock
+from panewise.api.lingering import lingering
 from panewise.columns.schema import conform
 from panewise.connectors.sinks import sink_for
 from panewise.errors import UsageError, import_extra
@@ -54,7 +55,9 @@ class Results:
             sink = sink_for(target, overrides.format or format, **options)
         summary = launch.write(self.plan, self.settings, sink)
         self._summaries[:] = [summary]
-        (self.settings.notice or to_standard_error)(str(summary))
+        notice = self.settings.notice or to_standard_error
+        with lingering(notice, wanted=launch.in_force(self.settings).ui is not None and not summary.stopped_by):
+            notice(str(summary))
         if summary.stopped_by == signal.SIGINT:
             raise KeyboardInterrupt
         if summary.stopped_by:  # a live job has no other way to end, but a finite one has not done its work
@@ -80,6 +83,9 @@ class Results:
         import asyncio
         from concurrent.futures import ThreadPoolExecutor
 
+        if divert := launch.OVERRIDES.get().divert:
+            divert(self.plan)
+            return
         execution = launch.execution(self.plan, self.settings)
         batches, loop, thread = execution.results(), asyncio.get_running_loop(), ThreadPoolExecutor(1)
         try:
@@ -116,4 +122,7 @@ class Results:
 
     def start(self, clock: ManualClock | None = None, *, restore: SavedJob | None = None) -> Job:
         """Return a job to push rows into. `restore` takes what an earlier job's `snapshot()` gave."""
+        if divert := launch.OVERRIDES.get().divert:
+            divert(self.plan)
+            raise SystemExit  # what follows would push rows, and may serve for ever
         return Job(self.plan, launch.in_force(self.settings), clock, restore)

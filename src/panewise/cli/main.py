@@ -2,7 +2,6 @@
 
 import gc
 import os
-import runpy
 import signal
 import sys
 from pathlib import Path
@@ -11,6 +10,8 @@ from typing import Annotated
 import typer
 
 from panewise.cli import options as o
+from panewise.cli.demo import demo
+from panewise.cli.explain import explain
 from panewise.errors import PanewiseError, UsageError
 from panewise.runtime.notices import to_standard_error
 
@@ -63,10 +64,10 @@ def sql(
     if not streams:
         raise UsageError("The script has no query and no INSERT, so there is nothing to run.")
     live = any(scan.source.live for stream in streams for scan in scans(stream.plan))
-    if len(streams) > 1 and (live or output or checkpoint):
+    if len(streams) > 1 and (live or output or checkpoint or ui):
         raise UsageError(
             f"The script has {len(streams)} queries. They run one after another, so they cannot share a live input, "
-            "--output or --checkpoint. Run each as its own job."
+            "--output, --checkpoint or --ui. Run each as its own job."
         )
     for stream in streams:
         stream.write()
@@ -95,15 +96,11 @@ def run(
 ) -> None:
     """Run a Python job. The options win over what the job says; --table NAME=SOURCE redirects read("NAME")."""
     o.lay_over(context.params)
-    run_file(job, context.args)
+    o.run_file(job, context.args)
 
 
-def run_file(job: Path, arguments: list[str]) -> None:
-    if not job.is_file():
-        raise UsageError(f"There is no file {str(job)!r}. Give the path of a Python job.")
-    sys.argv = [str(job), *arguments]
-    sys.path.insert(0, str(job.resolve().parent))
-    runpy.run_path(str(job), run_name="__main__")
+app.command(context_settings={"allow_extra_args": True})(explain)
+app.command()(demo)
 
 
 def main() -> None:

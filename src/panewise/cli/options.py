@@ -1,5 +1,6 @@
 """The options that the commands share, and what they lay over a job."""
 
+import runpy
 import sys
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from panewise.api.lingering import lingering
 from panewise.errors import UsageError
+from panewise.runtime.notices import to_standard_error
 
 
 def _option(name: str, metavar: str, panel: str, text: str, *aliases: str) -> Any:
@@ -54,7 +57,7 @@ _READING = ("watermark", "idle", "tz", "time_unit", "time_format")
 _SETTINGS = ("rejects", "ui", "checkpoint", "checkpoint_every", "memory", "threads", "engine", "master")
 
 
-def lay_over(options: dict[str, Any], **more: Any) -> None:
+def lay_over(options: dict[str, Any], *, progress: bool = True, **more: Any) -> None:
     """Make a command's options win over what the jobs that it runs say."""
     from panewise.api.launch import OVERRIDES, Overrides
     from panewise.cli.progress import ProgressBar
@@ -70,8 +73,19 @@ def lay_over(options: dict[str, Any], **more: Any) -> None:
     settings, reading = (
         {name: options[name] for name in names if options.get(name) is not None} for names in (_SETTINGS, _READING)
     )
-    watcher = partial(ProgressBar, prints_results=not options.get("output")) if sys.stderr.isatty() else None
+    shown = progress and sys.stderr.isatty()
+    watcher = partial(ProgressBar, prints_results=not options.get("output")) if shown else None
     OVERRIDES.set(Overrides(settings, tables, reading, options.get("output"), options.get("format"), watcher, **more))
+
+
+def run_file(job: Path, arguments: list[str]) -> None:
+    if not job.is_file():
+        raise UsageError(f"There is no file {str(job)!r}. Give the path of a Python job.")
+    sys.argv = [str(job), *arguments]
+    sys.path.insert(0, str(job.resolve().parent))
+    runpy.run_path(str(job), run_name="__main__")
+    with lingering(to_standard_error):  # for a job that took its results instead of writing them
+        pass
 
 
 def script_of(query: str | None, file: Path | None) -> str:

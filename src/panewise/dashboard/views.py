@@ -1,0 +1,86 @@
+"""Rankings, the timeline of sessions, and the table of the latest results."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.schema import find
+from panewise.connectors.superseding import Superseding
+from panewise.connectors.value_text import is_number, text_of
+from panewise.dashboard import columns
+from panewise.runtime.endpoints import Shape
+
+_RANKINGS, _PLACES = 120, 20
+_SESSIONS, _LANES = 2000, 14
+_ROWS, _COLUMNS = 30, 24
+
+
+def ranking(table: pa.Table, shape: Shape, before: int) -> dict[str, Any] | None:
+    """The head of each of the latest windows' rankings."""
+    bound = columns.timed(table, shape.end, shape.start)
+    if not (bound and shape.ranked_by and is_number((by := find(table.schema, shape.ranked_by)).type)):
+        return None
+    starts = columns.run_starts(columns.times(table, bound))
+    if shape.firing and shape.rank:
+        starts = np.union1d(starts, np.flatnonzero(columns.numbers(table, shape.rank) == 1))
+    starts = starts[bool(before) :][-_RANKINGS:]  # the head of the oldest may have been forgotten
+    if not len(starts):
+        return None
+    lengths = np.minimum(np.diff(starts, append=len(table)), _PLACES)
+    table = columns.taken(table, np.concatenate([np.arange(n) + at for at, n in zip(starts, lengths, strict=True)]))
+    keys = columns.keys_of(table, shape)
+    values = [None if np.isnan(value) else value for value in columns.numbers(table, by.name).tolist()]
+    places = list(zip(map(columns.shown, columns.labels(table, keys).to_pylist()), values, strict=True))
+    bounds = [
+        columns.times(table, name).tolist() for name in (shape.start, shape.end) if name and columns.timed(table, name)
+    ]
+    rankings = [
+        {"bounds": [bound[end - length] for bound in bounds], "places": places[end - length : end]}
+        for end, length in zip(lengths.cumsum().tolist(), lengths.tolist(), strict=True)
+    ]
+    return {"kind": "ranking", "keys": keys, "by": by.name, "rankings": rankings, "zone": columns.zone_of(table, bound)}
+
+
+def timeline(table: pa.Table, shape: Shape) -> dict[str, Any] | None:
+    """The sessions of the keys that had one last."""
+    table = table[-_SESSIONS:]
+    start, end = columns.timed(table, shape.start), columns.timed(table, shape.end)
+    if not (shape.sessions and start and end):
+        return None
+    if superseding := Superseding.of(shape):
+        rows = pa.concat_batches(table.to_batches())
+        table = pa.Table.from_batches([superseding.apply(rows, lambda column: text_of(column).to_pylist())[1]])
+    keys, measures = columns.keys_of(table, shape), columns.measures_of(table, shape)[:_COLUMNS]
+    labels = columns.labels(table, keys).to_pylist()
+    latest = list(dict.fromkeys(reversed(labels)))
+    lanes = {label: lane for lane, label in enumerate(sorted(latest[:_LANES]))}
+    starts, ends = columns.times(table, start).tolist(), columns.times(table, end).tolist()
+    sessions = [
+        (lanes[label], *rest)
+        for label, *rest in zip(labels, starts, ends, *(columns.cells(table, name) for name in measures), strict=True)
+        if label in lanes
+    ]
+    return {
+        "kind": "timeline",
+        "keys": keys,
+        "measures": measures,
+        "lanes": list(map(columns.shown, lanes)),
+        "sessions": sessions,
+        "zone": columns.zone_of(table, end),
+        "others": len(latest) > _LANES,
+    }
+
+
+def latest(table: pa.Table, shape: Shape) -> dict[str, Any]:
+    """The last results, newest first. A ranking keeps its order."""
+    table = table[-_ROWS:]
+    names = table.column_names[:_COLUMNS]
+    rows = list(zip(*(columns.cells(table, name) for name in names), strict=True))
+    bound = shape.ranked_by and not shape.firing and columns.timed(table, shape.end, shape.start)
+    order = np.argsort(-columns.times(table, bound), kind="stable") if bound else reversed(range(len(rows)))
+    return {
+        "columns": list(map(columns.clipped, names)),
+        "numeric": [is_number(table[name].type) for name in names],
+        "rows": [rows[row] for row in order],
+    }
