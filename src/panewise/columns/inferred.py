@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from panewise.columns import times as time
 from panewise.columns.arrays import bytes_of, column_of, valid_of, values_of
-from panewise.columns.reader import Draft, Findings, Reader, as_text
+from panewise.columns.reader import Draft, Findings, Reader, as_text, within_limit
 from panewise.columns.schema import Use
 from panewise.columns.values import (
     BARE,
@@ -141,6 +141,7 @@ class ValueReader(Reader):
         super().__init__(name)
         self._use, self._inference = use, inference
         self._kind = _NULL
+        self._steady: pa.Field | None = None  # a field whose columns are known to need nothing done
         self._members: dict[str, Reader] = {}  # of objects by name, or of arrays under ""
 
     def state(self) -> dict[str, Any]:
@@ -161,6 +162,8 @@ class ValueReader(Reader):
         return self._members[name]
 
     def draft(self, field: pa.Field, column: pa.Array) -> Draft:
+        if field is self._steady:
+            return Draft(field, column)
         draft = Draft(field, natural(column))
         if draft.column.type != TEXT or written(field) == MIXED or self._use == Use.TEXT or self._kind == TEXT:
             return draft
@@ -173,8 +176,26 @@ class ValueReader(Reader):
         return draft
 
     def settle(self, draft: Draft, findings: Findings) -> pa.Array:
+        if draft.field is self._steady:
+            return self._noting_length(draft.column) if self._kind.id == _INT.id else draft.column
+        column = self._settled(draft, findings)
+        self._steady = (
+            draft.field
+            if column is draft.column and draft.field.type == self._kind and not written(draft.field)
+            else None
+        )
+        return column
+
+    def _noting_length(self, wholes: pa.Array) -> pa.Array:
+        """A column that has had an integer too long for a float turns to text rather than to floats."""
+        if self._use == Use.VALUE and wholes.null_count < len(wholes) and not self.learnt.get("long"):
+            low, high = time.extremes(values_of(wholes.drop_null() if wholes.null_count else wholes, np.int64))
+            self.learnt["long"] = max(high, -low) > 2**53
+        return wholes
+
+    def _settled(self, draft: Draft, findings: Findings) -> pa.Array:
         kind, mark = draft.column.type, written(draft.field)
-        if _shape(self._kind) or (self._kind == _NULL and (_shape(kind) or self._starts_nested(draft))):
+        if _shape(self._kind) or (self._kind == _NULL and self._use == Use.VALUE and self._starts_nested(draft)):
             return self._nested(draft, findings)
         if mark == MIXED or _shape(kind):
             draft, mark = Draft(pa.field("", TEXT), as_text(draft.field, draft.column)), MIXED
@@ -228,9 +249,8 @@ class ValueReader(Reader):
 
     def _widened(self, draft: Draft, column: pa.Array, findings: Findings) -> pa.Array:
         kind, known = column.type, self._kind
-        if kind == _INT and self._use == Use.VALUE and not self.learnt.get("long") and len(column):
-            wholes = values_of(column, np.int64)
-            self.learnt["long"] = bool(wholes.max() > 2**53 or wholes.min() < -(2**53))
+        if kind == _INT:
+            self._noting_length(column)
         if kind == known or known == _NULL:
             self._kind = kind
             return column
@@ -242,6 +262,10 @@ class ValueReader(Reader):
         elif known == TEXT or (
             self._use in (Use.VALUE, Use.TEXT) and (not wider or (wider == _FLOAT and self.learnt.get("long")))
         ):
+            if self._use == Use.ORDER and _is_number(kind):
+                findings.notice(
+                    f"Column {self.name!r} began as text, so its numbers are compared as text. CAST it if need be."
+                )
             if known == _FLOAT:
                 findings.notice(
                     f"Column {self.name!r} held numbers and now holds text, so an earlier 1.50 stays '1.5'. "
@@ -256,8 +280,8 @@ class ValueReader(Reader):
         return column.cast(wider, safe=wider != _FLOAT)
 
     def _starts_nested(self, draft: Draft) -> bool:
-        if written(draft.field) != MIXED or self._use > Use.TEXT:
-            return False
+        if written(draft.field) != MIXED:
+            return _shape(draft.column.type) is not None
         return bool(draft.column[int(valid_of(draft.column).argmax())].as_py()[0] in "[{")
 
     def _nested(self, draft: Draft, findings: Findings) -> pa.Array:
@@ -276,11 +300,14 @@ class ValueReader(Reader):
             column = settle_items(self._member(""), column, findings)
         else:
             given = {field.name: (field, inner) for field, inner in zip(column.type, column.flatten(), strict=True)}
-            readers = {name: self._member(name) for name in (*self._members, *given)}
+            names = within_limit(list(self._members), {name: inner for name, (_, inner) in given.items()}, findings)
+            readers = {name: self._member(name) for name in names}
             absent = pa.field("", _NULL), pa.nulls(len(column))
             members = [
                 reader.settle(reader.draft(*given.get(name, absent)), findings) for name, reader in readers.items()
             ]
+            if not members:
+                return pa.nulls(len(column))
             column = pa.StructArray.from_arrays(members, list(readers), mask=column_of(~valid_of(column)))
         self._kind = column.type
         return column

@@ -6,7 +6,7 @@ the column's type. Each kind of column has a reader of its own; this is what the
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,17 @@ import pyarrow as pa
 
 from panewise.columns import times as time
 from panewise.columns.arrays import Bools, column_of, valid_of
-from panewise.columns.values import MIXED, TEXT, decimal_of, plain, text_column, values_in, written
+from panewise.columns.values import (
+    MIXED,
+    MOST_FIELDS,
+    SURPLUS,
+    TEXT,
+    decimal_of,
+    plain,
+    text_column,
+    values_in,
+    written,
+)
 
 if TYPE_CHECKING:
     from panewise.columns.numbers import Numbers
@@ -51,6 +61,17 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def within_limit(known: list[str], columns: Mapping[str, pa.Array], findings: Findings) -> list[str]:
+    """The known names and as many new ones as there is room for. Rows that need any other are unreadable."""
+    old = set(known)
+    new = [name for name in columns if name not in old and name != SURPLUS]
+    room = max(MOST_FIELDS - len(known), 0)
+    for name in columns.keys() & {SURPLUS, *new[room:]}:
+        for row in np.flatnonzero(valid_of(columns[name])).tolist():
+            findings.faults.setdefault(row, f"It has fields past the limit of {MOST_FIELDS:,} different names.")
+    return known + new[:room]
+
+
 class Reader(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
@@ -80,7 +101,7 @@ class Reader(ABC):
                 findings.faults.setdefault(row, f"{shown} in column {self.name!r} {cause}.")
 
     def _numbers(self, draft: Draft, findings: Findings, *, widen: bool) -> pa.Array:
-        """Text as int64 or float64. A column's unmistakable decimal marks decide what 1,234 and 1.234 mean."""
+        """Text as int64 or float64. A column's first unmistakable decimal mark decides what 1,234 and 1.234 mean."""
         from panewise.columns.numbers import bits, read_numbers
         from panewise.kernels import numbers as form
 
@@ -88,28 +109,26 @@ class Reader(ABC):
         seen, good = numbers.seen, ~bits(form.EMPTY, form.WORD) & 0xFFFF
         if seen == bits(form.WHOLE) and not widen:
             return column_of(numbers.wholes)
-        marks = self.learnt.get("marks", "")
-        marks += "".join(m for m, f in ((".", form.POINT), (",", form.COMMA)) if seen & bits(f) and m not in marks)
-        self.learnt["marks"] = marks
         likely = decimal_of(draft.field)
-        chosen = likely[0] if likely.endswith("!") else None
+        if "mark" not in self.learnt and (likely.endswith("!") or seen & bits(form.POINT, form.COMMA)):
+            first = numbers.forms[numbers.among(bits(form.POINT, form.COMMA)).argmax()] if len(numbers.forms) else None
+            self.learnt["mark"] = likely[0] if likely.endswith("!") else "," if first == form.COMMA else "."
+        known = self.learnt.get("mark")
         for mark, sure, doubtful in ((".", form.POINT, form.POINT_OR_GROUP), (",", form.COMMA, form.COMMA_OR_GROUP)):
-            # With commas between fields, a point is a decimal point. A stray value must not change that.
-            stray = (chosen or mark) != mark or (mark == "," and likely == "." and "." in marks)
-            if seen & bits(sure) and stray:
+            # Only where points are unlikely can a stray comma be held against them.
+            usual = known == mark or mark == likely == "."
+            if seen & bits(sure) and not usual and likely != ",":
                 good &= ~bits(sure)
-                self._refuse(draft, numbers.forms == sure, "has another decimal mark than the rest", findings)
-            if not seen & bits(doubtful) or chosen == mark:
-                continue
-            rows = numbers.forms == doubtful
-            if chosen or (mark == "," and (marks == "." or stray)):
-                numbers.floats[rows], numbers.forms[rows] = numbers.wholes[rows], form.PADDED
-                seen &= ~bits(doubtful)
-            elif (marks != ",") if mark == "," else (marks == "," and likely != "."):
-                good &= ~bits(doubtful)
-                self._refuse(
-                    draft, rows, "could be thousands or a fraction. Say which with decimal='.' or ','", findings
-                )
+                self._refuse(draft, numbers.forms == sure, "has the wrong decimal mark", findings)
+            if seen & bits(doubtful) and not usual:
+                rows = numbers.forms == doubtful
+                if known:
+                    numbers.floats[rows], numbers.forms[rows] = numbers.wholes[rows], form.PADDED
+                    seen = seen & ~bits(doubtful) | bits(form.PADDED)
+                else:
+                    good &= ~bits(doubtful)
+                    cause = "could be thousands or a fraction. Give the source the option decimal='.' or decimal=','"
+                    self._refuse(draft, rows, cause, findings)
         if seen & bits(form.WORD):
             self._refuse(draft, numbers.forms == form.WORD, "is not a number, or is too large for 64 bits", findings)
         valid = numbers.among(good) if seen & ~good else None

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +27,10 @@ CAUSES = {
 _PLAUSIBLE_S = (315_532_800, 7_258_118_400)
 _POSSIBLE_S = (-62_135_596_800, 253_402_300_800)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Patterns that add nothing to what the kernel knows but whether the day or the month comes first.
+_USUAL_PATTERN = r"(%d[-/.]%m[-/.]%Y|%m[-/.]%d[-/.]%Y|%Y[-/.]%m[-/.]%d)([ T]%H:%M(:%S([.,]%f)?)?( ?%z)?)?"
+_INT = pa.int64()
+_timestamp = cache(pa.timestamp)
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -56,7 +62,7 @@ def _times(forms: Bytes, ticks: Ints, unit: str) -> Times:
 def time_column(times: Times, instants: bool, zone: str) -> pa.Array:
     """The readable times, all as instants or all as zoneless ones. The others are null."""
     wanted, other = (INSTANT, ZONELESS) if instants else (ZONELESS, INSTANT)
-    kind = pa.timestamp(times.unit, zone if instants else None)
+    kind = _timestamp(times.unit, zone if instants else None)
     if times.seen == 1 << wanted:
         return column_of(times.ticks, kind)
     ticks, unlike = times.ticks, times.forms == other
@@ -65,6 +71,16 @@ def time_column(times: Times, instants: bool, zone: str) -> pa.Array:
         ticks, ms = ticks.copy(), ticks[unlike] // per_ms
         ticks[unlike] += ((first_instants if instants else wall_times)(zone, ms) - ms) * per_ms
     return column_of(ticks, kind, unlike | (times.forms == wanted))
+
+
+def extremes(numbers: AnyArray) -> tuple[Any, Any]:
+    """The least and the greatest of one number or more. NumPy's reductions are slow to start."""
+    return (numbers.min().item(), numbers.max().item()) if len(numbers) > 1 else (numbers.item(),) * 2
+
+
+def is_possible(times_ms: Ints) -> bool:
+    low, high = extremes(times_ms) if len(times_ms) else (0, 0)
+    return bool(_POSSIBLE_S[0] * 1000 <= low and high < _POSSIBLE_S[1] * 1000)
 
 
 def plausible_unit(number: float) -> str | None:
@@ -84,10 +100,12 @@ def _epochs(numbers: AnyArray, unit: str | None, to: str, form: int = INSTANT) -
     first_s, last_s = _POSSIBLE_S if unit else _PLAUSIBLE_S
     units = [unit] if unit else list(PER_SECOND)
     if len(numbers):
-        low, high = (numbers.min().item(), numbers.max().item()) if len(numbers) > 1 else numbers.tolist() * 2
+        low, high = extremes(numbers)
         for each in units:
             if first_s * PER_SECOND[each] <= low and high < last_s * PER_SECOND[each]:
-                return Times(np.full(len(numbers), form, np.uint8), _rescaled(numbers, each, to), to, 1 << form)
+                return Times(
+                    np.frombuffer(bytes([form]) * len(numbers), np.uint8), _rescaled(numbers, each, to), to, 1 << form
+                )
     forms = np.full(len(numbers), OUT_OF_RANGE if unit else NO_UNIT, np.uint8)
     ticks = np.zeros(len(numbers), np.int64)
     for each in units:
@@ -99,6 +117,8 @@ def _epochs(numbers: AnyArray, unit: str | None, to: str, form: int = INSTANT) -
 def read_times(column: pa.Array, unit: str | None, pattern: str | None, to: str = "ms") -> Times:
     """Read any column as times, in ticks of `to`. `unit` is that of numbers; `pattern` is for `strptime`."""
     kind = column.type
+    if kind == _INT and not (pattern or column.null_count):
+        return _epochs(values_of(column, np.int64), unit, to)
     if pa.types.is_date(kind):
         return read_times(column.cast(pa.timestamp("ms")), unit, pattern, to)
     if pa.types.is_timestamp(kind):
@@ -108,9 +128,7 @@ def read_times(column: pa.Array, unit: str | None, pattern: str | None, to: str 
     elif pa.types.is_decimal(kind) or (pattern and pa.types.is_integer(kind)):
         return _from_text(column.cast(TEXT), unit, pattern, to)
     elif pa.types.is_integer(kind):
-        times = _epochs(
-            values_of(column if kind == pa.int64() else column.cast(pa.int64(), safe=False), np.int64), unit, to
-        )
+        times = _epochs(values_of(column.cast(_INT, safe=False), np.int64), unit, to)
     elif pa.types.is_floating(kind):
         floats = values_of(column.cast(pa.float64()), np.float64)
         times = _epochs(floats, unit, to)
@@ -125,7 +143,7 @@ def _from_text(texts: pa.Array, unit: str | None, pattern: str | None, to: str) 
     from panewise.kernels import numbers as number
 
     forms, ticks = np.full(len(texts), OTHER, np.uint8), np.zeros(len(texts), np.int64)
-    if pattern:
+    if pattern and not re.fullmatch(_USUAL_PATTERN, pattern):
         _each_distinct(texts, np.arange(len(texts)), pattern, Times(forms, ticks, to, 0))
         forms[is_missing(texts) | ~valid_of(texts)] = EMPTY
         return _times(forms, ticks, to)
@@ -133,9 +151,10 @@ def _from_text(texts: pa.Array, unit: str | None, pattern: str | None, to: str) 
     if numbers.seen == bits(number.WHOLE):
         return _epochs(numbers.wholes, unit, to)
     if numbers.seen & bits(number.WORD):
-        from panewise.kernels.times import MOST_RUNS, read_times
+        from panewise.kernels.times import DAY, MONTH, MOST_RUNS, UNKNOWN, read_times
 
-        seen = read_times(*bytes_of(texts), forms, ticks, *np.zeros((3, MOST_RUNS), np.int64))
+        leads = {"%d": DAY, "%m": MONTH}.get((pattern or "")[:2], UNKNOWN)
+        seen = read_times(*bytes_of(texts), leads, forms, ticks, *np.zeros((3, MOST_RUNS), np.int64))
         ticks = _rescaled(ticks, "us", to)
         if not seen & bits(OTHER):
             return Times(forms, ticks, to, seen)
@@ -147,7 +166,7 @@ def _from_text(texts: pa.Array, unit: str | None, pattern: str | None, to: str) 
         forms[rows], ticks[rows] = epochs.forms, epochs.ticks
     others = np.flatnonzero(forms == OTHER)
     if len(others):
-        _each_distinct(texts, others, None, Times(forms, ticks, to, 0))
+        _each_distinct(texts, others, pattern, Times(forms, ticks, to, 0))
         forms[others[is_missing(texts.take(column_of(others)))]] = EMPTY
     return _times(forms, ticks, to)
 
@@ -162,7 +181,7 @@ def _each_distinct(texts: pa.Array, rows: Ints, pattern: str | None, into: Times
 def _one(text: str, pattern: str | None) -> tuple[int, int]:
     try:
         moment = datetime.strptime(text.strip(), pattern) if pattern else _spelled(" ".join(text.lower().split()))
-    except ValueError:
+    except (ValueError, re.error):
         return OTHER if pattern or not re.match(r"\s*\d\d?[-/]\d\d?[-/]\d\d", text) else TWO_WAYS, 0
     micros = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
     return INSTANT if moment.tzinfo else ZONELESS, micros

@@ -1,10 +1,13 @@
 """Columns from Python's values, and the marks that tell the intake how a column's text was written."""
 
 import json
-from collections.abc import Mapping, Sequence
+import struct
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import accumulate, chain
+from functools import lru_cache
+from itertools import accumulate, chain, islice
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,11 @@ from panewise.columns.arrays import Bools, binary_column, column_of, valid_of
 
 TEXT = pa.large_string()
 EXACT_LENGTH = 15  # a float holds any number written in this many characters
+MOST_FIELDS = 1000  # different names among the objects of one column, or among records
+SURPLUS = "\0surplus"  # a column that is not null in the rows that have fields past that limit
+_SINGLE = {str: TEXT, int: pa.int64(), float: pa.float64()}
+_field = lru_cache(maxsize=4096)(pa.field)
+_nulls = lru_cache(maxsize=4)(pa.nulls)
 _WRITTEN = b"written"
 BARE = b"bare"  # text that may stand for anything, as in CSV
 MIXED = b"mixed"  # values of several types, each as JSON
@@ -39,7 +47,7 @@ def fraction(text: str) -> float:
 
 
 def bare_field(name: str, decimal: str) -> pa.Field:
-    """`decimal` holds the marks that a fraction is likely to have; a "!" after one says that the user chose it."""
+    """`decimal` is the mark that a fraction is likely to have, followed by "!" if that is certain."""
     return pa.field(name, TEXT, metadata={_WRITTEN: BARE, b"decimal": decimal})
 
 
@@ -101,19 +109,34 @@ def _family(kind: type) -> type:
     return list if issubclass(kind, list | tuple) else kind
 
 
+def _single(name: str, value: Any) -> tuple[pa.Field, pa.Array] | None:
+    """A short cut for the commonest values, since rows often come one at a time."""
+    kind = type(value)
+    if kind is str:
+        text = value.encode(errors="backslashreplace")
+        buffers = [None, pa.py_buffer(struct.pack("qq", 0, len(text))), pa.py_buffer(text)]
+    elif kind is float or (kind is int and abs(value) < 2**63):
+        buffers = [None, pa.py_buffer(struct.pack("q" if kind is int else "d", value))]
+    else:
+        return None
+    return _field(name, _SINGLE[kind]), pa.Array.from_buffers(_SINGLE[kind], 1, buffers)
+
+
 def column_from(name: str, values: Sequence[Any]) -> tuple[pa.Field, pa.Array]:
     """A column that loses nothing of the values. If no one type would, it is marked as mixed."""
+    if len(values) == 1 and (single := _single(name, values[0])):
+        return single
     kinds = set(map(type, values))
-    if not kinds <= {str, int, float, bool, dict, list, type(None)}:
+    if not kinds <= {str, int, float, bool, dict, list, NoneType}:
         values = [_native(value) for value in values]
         kinds = set(map(type, values))
-    valid = np.array([value is not None for value in values], bool) if type(None) in kinds else None
-    if _LongFraction in kinds and kinds <= {_LongFraction, float, int, type(None)}:
+    valid = np.array([value is not None for value in values], bool) if NoneType in kinds else None
+    if _LongFraction in kinds and kinds <= {_LongFraction, float, int, NoneType}:
         return bare_field(name, ".!"), text_column(
             [getattr(v, "text", repr(v)) if v is not None else "" for v in values], valid
         )
     try:
-        column = _uniform(values, {_family(kind) for kind in kinds if kind is not type(None)}, valid)
+        column = _uniform(values, {_family(kind) for kind in kinds if kind is not NoneType}, valid)
     except (OverflowError, TypeError, ValueError, pa.ArrowException):
         column = None
     if column is not None:
@@ -142,10 +165,7 @@ def _uniform(values: Sequence[Any], families: set[type], valid: Bools | None) ->
         return column_of(micros, pa.timestamp("us", "UTC" if aware else None), valid)
     mask = None if valid is None else column_of(~valid)
     if families == {Mapping}:
-        rows = filled({})
-        members = [
-            column_from(str(name), [row.get(name) for row in rows]) for name in dict.fromkeys(chain.from_iterable(rows))
-        ]
+        members = members_from(filled({}))
         if not members:
             return pa.nulls(len(values))
         fields, columns = zip(*members, strict=True)
@@ -164,6 +184,24 @@ def _uniform(values: Sequence[Any], families: set[type], valid: Bools | None) ->
     return pa.array(values) if len(families) == 1 else None
 
 
+def members_from(
+    rows: Sequence[Mapping[Any, Any]], names: Iterable[Any] | None = None
+) -> list[tuple[pa.Field, pa.Array]]:
+    """A column for each of these keys, or else for every key."""
+    surplus = []
+    keys = dict.fromkeys(chain.from_iterable(rows) if names is None else names)
+    if names is None and len(keys) > MOST_FIELDS:
+        narrow = dict.fromkeys(chain.from_iterable(row for row in rows if len(row) <= MOST_FIELDS))
+        keys = dict.fromkeys(islice(narrow, MOST_FIELDS))
+        surplus = [column_from(SURPLUS, [None if row.keys() <= keys.keys() else True for row in rows])]
+        rows = [row if row.keys() <= keys.keys() else {} for row in rows]
+    return [column_from(_name(key), [row.get(key) for row in rows]) for key in keys] + surplus
+
+
+def _name(key: Any) -> str:
+    return str(key).encode(errors="backslashreplace").decode()
+
+
 def batch_of(columns: Sequence[tuple[pa.Field, pa.Array]], count: int) -> pa.RecordBatch:
     """Rows from their columns. The count is kept even if there is no column."""
     if not columns:
@@ -173,7 +211,7 @@ def batch_of(columns: Sequence[tuple[pa.Field, pa.Array]], count: int) -> pa.Rec
 
 def unread(name: str, count: int) -> tuple[pa.Field, pa.Array]:
     """A column that the job does not need. Only its name is kept, for messages."""
-    return pa.field(name, pa.null()), pa.nulls(count)
+    return _field(_name(name), pa.null()), _nulls(count)
 
 
 def values_in(field: pa.Field, column: pa.Array) -> list[Any]:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -78,6 +78,19 @@ def piece_of(rows: Any, needs: Needs = EVERYTHING, first: int = 0) -> Piece:
     return Piece(partial(parse_dicts, list(rows), needs, first))
 
 
+def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Joins small batches, each of which would cost as much to pass along as thousands of rows."""
+    held: list[pa.RecordBatch] = []
+    count = 0
+    for batch in chain(batches, [None]):
+        if held and (batch is None or count + len(batch) > FRAME_ROWS):
+            yield held[0] if len(held) == 1 else pa.concat_batches(held)
+            held, count = [], 0
+        if batch is not None:
+            held.append(batch)
+            count += len(batch)
+
+
 class FrameSource(Source):
     def __init__(self, frame: Any, options: Options) -> None:
         self._frame, self.skip_bad = frame, options.skip_bad
@@ -90,7 +103,7 @@ class FrameSource(Source):
         batches, first, done = batches_of(self._frame), position or 0, 0
         total = len(self._frame) if self.replayable else 0
         yield Piece(partial(parse_frame, empty_rows(batches.schema), first), first)
-        for batch in batches:
+        for batch in _gathered(batches) if self.replayable else batches:
             for start in range(max(first - done, 0), len(batch), FRAME_ROWS):
                 rows = batch.slice(start, FRAME_ROWS)
                 after = done + start + len(rows)

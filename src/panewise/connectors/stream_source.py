@@ -42,8 +42,8 @@ class StreamSource(Source):
                 text = in_utf8(blocks, self._options.encoding)
                 for group in arrivals(text, len, BLOCK, control.stop, 0 if self.live else _LINGER_S):
                     yield from map(Piece, cutter.feed(b"".join(group)))
-        except OSError as error:
-            raise InputError(f"Cannot read {self._name}: {error.strerror or error}.") from None
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"Cannot read {self._name}: {getattr(error, 'strerror', None) or error}.") from None
         if not control.stop.is_set():
             yield from map(Piece, cutter.finish())
 

@@ -10,15 +10,19 @@ ZONELESS = 1
 INSTANT = 2
 TWO_WAYS = 3  # day first or month first
 OTHER = 4
+UNKNOWN, DAY, MONTH = range(3)
 MOST_RUNS = 10
 
 _DAYS_BEFORE = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
 
 
 @kernel
-def read_times(offsets: Ints, data: Bytes, forms: Bytes, micros: Ints, runs: Ints, widths: Ints, follows: Ints) -> int:
+def read_times(
+    offsets: Ints, data: Bytes, leads: int, forms: Bytes, micros: Ints, runs: Ints, widths: Ints, follows: Ints
+) -> int:
     """Fill in each value's form and its microseconds since 1970. Returns the set of forms seen, as bits.
 
+    `leads` says whether a date that ends with its year starts with the `DAY` or the `MONTH`, if that is known.
     A value is cut into runs of digits, each with the byte that follows it: a date, then perhaps a time of day to
     the minute or finer, then perhaps Z or an offset. The last three arrays are room for `MOST_RUNS` of them.
     """
@@ -47,7 +51,9 @@ def read_times(offsets: Ints, data: Bytes, forms: Bytes, micros: Ints, runs: Int
             year_first = widths[0] == 4
             year, month, day = runs[0 if year_first else 2], runs[1], runs[2 if year_first else 0]
             good = widths[1] <= 2 and (widths[2] <= 2 if year_first else widths[2] == 4 and widths[0] <= 2)
-            two_ways = good and not year_first and follows[0] != 46
+            two_ways = good and not year_first and follows[0] != 46 and leads == UNKNOWN
+            if leads == MONTH and not year_first:
+                month, day = day, month
             clock, used, instant = 0, 3, False
             if count >= 5 and follows[3] == 58 and ((follows[2] | 32) == 116 or follows[2] == 32):
                 good = good and runs[3] < 24 and runs[4] < 60 and widths[3] <= 2 and widths[4] == 2

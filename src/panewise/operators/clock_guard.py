@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from panewise.columns.arrays import Ints
+from panewise.columns.times import extremes
 from panewise.windows.durations import HOUR_MS
 from panewise.windows.grid import NEVER
 
@@ -30,7 +31,7 @@ class ClockGuard:
 
     def screen(self, times: Ints, wall: int, now: int) -> tuple[Ints, list[int]]:
         """What each row may raise the watermark to, and which rows are ahead. `wall` is `now` in the rows' zone."""
-        latest = int(times.max())
+        latest = extremes(times)[1]
         if latest <= max(wall, self.greatest) + HOUR_MS:
             self._believe(latest, len(times), now)
             return times, []

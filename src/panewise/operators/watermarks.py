@@ -10,10 +10,10 @@ from panewise.columns.arrays import Bools, Ints, frozen, valid_of, values_of
 from panewise.columns.inferred import TimeReader, natural
 from panewise.columns.reader import Findings
 from panewise.columns.schema import find
-from panewise.columns.times import PER_SECOND
+from panewise.columns.times import is_possible
 from panewise.errors import InputError
 from panewise.operators.clock_guard import ClockGuard
-from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot
+from panewise.operators.contract import Batch, Layout, Ledger, Operator, Snapshot
 from panewise.windows.durations import HOUR_MS
 from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.zones import wall_times
@@ -62,6 +62,8 @@ class Watermarks(Operator):
         self._index = layout.schema.get_field_index(self._field.name)
         self._ledger, self._reader, self._delay_ms, self._idle_ms = ledger, reader, delay_ms, idle_ms
         self._live, self._strict = live, strict
+        self._in_ms = pa.types.is_timestamp(self._field.type) and self._field.type.unit == "ms"
+        self._zone = reader.zone if self._in_ms and self._field.type.tz else None
         self._watermark = NEVER
         self._greatest: dict[str, int] = {}  # by partition
         self._holding: frozenset[str] = frozenset()
@@ -84,7 +86,7 @@ class Watermarks(Operator):
         self._watermark = max(self._watermark, batch.watermark, self._reached())
         yield Batch(
             batch.rows,
-            frozen(times),
+            times,
             frozen(marks),
             self._watermark,
             batch.now,
@@ -96,22 +98,20 @@ class Watermarks(Operator):
 
     def _timed(self, batch: Batch) -> tuple[Batch, Ints, str | None]:
         """The rows that have a time, with that column as timestamps; their times; and the zone to show them in."""
-        column = batch.rows.column(self._index)
+        given = batch.rows.column(self._index)
+        if self._in_ms and not given.null_count and is_possible(times := values_of(given, np.int64)):
+            return batch, times, self._zone
         findings = Findings(self._ledger.notice)
-        if not pa.types.is_timestamp(column.type):
-            column = self._reader.settle(self._reader.draft(self._field, natural(column)), findings)
+        column = self._reader.settle(self._reader.draft(self._field, natural(given)), findings)
+        if not pa.types.is_timestamp(given.type):
             batch = replace(batch, rows=batch.rows.set_column(self._index, self._field.name, column))
+        untyped = not pa.types.is_timestamp(column.type)
+        times = frozen(np.zeros(len(column), np.int64)) if untyped else values_of(column, np.int64)
         if column.null_count:
             timed = valid_of(column)
             self._reject(batch, ~timed, findings.faults)
-            batch = batch.take(np.flatnonzero(timed))
-            column = batch.rows.column(self._index)
-        if column.type == pa.null():
-            return batch, NO_INTS, self._reader.zone
-        times, per_second = values_of(column, np.int64), PER_SECOND[column.type.unit]
-        if per_second != 1000:
-            times = times * 1000 if per_second == 1 else times // (per_second // 1000)
-        return batch, times, self._reader.zone if column.type.tz else None
+            batch, times = batch.take(np.flatnonzero(timed)), frozen(times[timed])
+        return batch, times, self._reader.zone if untyped or column.type.tz else None
 
     def _reject(self, batch: Batch, untimed: Bools, faults: dict[int, str]) -> None:
         for row, cause in sorted(faults.items()):
@@ -127,11 +127,16 @@ class Watermarks(Operator):
         partition = batch.progress.partition
         if self._live and not batch.progress.trusted:
             times = self._screened(batch, times, zone)
+        earlier = self._greatest.get(partition, NEVER)
+        others = min([self._greatest.get(other, NEVER) for other in self._holding if other != partition] or [FOREVER])
+        self._watermark = max(self._watermark, min(earlier, others) - self._delay_ms)
+        if len(times) == 1:
+            self._greatest[partition] = max(earlier, times.item())
+            return np.array([self._watermark])
         greatest = np.empty(len(times) + 1, np.int64)
-        greatest[0], greatest[1:] = self._greatest.get(partition, NEVER), times
+        greatest[0], greatest[1:] = earlier, times
         np.maximum.accumulate(greatest, out=greatest)
         self._greatest[partition] = int(greatest[-1])
-        others = min((self._greatest.get(other, NEVER) for other in self._holding - {partition}), default=FOREVER)
         marks = greatest[:-1]
         if others < FOREVER:
             np.minimum(marks, others, out=marks)

@@ -1,18 +1,18 @@
 """The one place where rows enter: columns get their types, and rows that cannot be read are set aside."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import frozen, valid_of
+from panewise.columns.arrays import Ints, frozen
 from panewise.columns.declared import DeclaredReader
 from panewise.columns.inferred import Inference
-from panewise.columns.reader import Draft, Findings, Reader
-from panewise.columns.records import MOST_COLUMNS
+from panewise.columns.reader import Draft, Findings, Reader, within_limit
 from panewise.columns.schema import Needs
-from panewise.columns.values import batch_of
+from panewise.columns.values import SURPLUS, batch_of
 from panewise.errors import InputError, UnknownColumn
 from panewise.operators.contract import Batch, Ledger, Original
 from panewise.plan.node import Scan
@@ -42,7 +42,9 @@ class Intake:
         )
         self._readers: dict[str, Reader] = {}
         self._names: list[str] = []  # of the batches' columns
+        self._types: list[pa.DataType] = []
         self._schema = pa.schema([])
+        self._layout: tuple[pa.Schema, list[tuple[int, str, pa.Field, Reader]]] | None = None  # of the last piece
         self.read = 0
         if self._declared is not None:
             self._take_names(self._declared.names)
@@ -50,28 +52,30 @@ class Intake:
     def prepare(self, piece: Piece) -> Prepared:
         """Parse a piece and do what can be done without knowing earlier pieces. Safe on several threads at once."""
         parsed = _NO_ROWS if piece.parse is None else piece.parse()
-        drafts = {
-            field.name: reader.draft(field, column)
-            for field, column in zip(parsed.rows.schema, parsed.rows.columns, strict=True)
-            if (reader := self._reader(self._spelling(field.name, parsed.rows.schema)))
-        }
+        layout = self._layout
+        if layout is None or not layout[0].equals(parsed.rows.schema, check_metadata=True):
+            layout = self._layout = parsed.rows.schema, self._needed(parsed.rows.schema)
+        drafts = {name: reader.draft(field, parsed.rows.column(index)) for index, name, field, reader in layout[1]}
         return Prepared(piece, parsed, drafts)
+
+    def _needed(self, schema: pa.Schema) -> list[tuple[int, str, pa.Field, Reader]]:
+        readers = ((field, self._reader(self._spelling(field.name, schema))) for field in schema)
+        return [(index, field.name, field, reader) for index, (field, reader) in enumerate(readers) if reader]
 
     def admit(self, prepared: Prepared, ledger: Ledger, now: int) -> Batch:
         """Finish a piece. Called in the order of the pieces."""
-        parsed, findings = prepared.parsed, Findings(ledger.notice)
+        parsed, drafts, findings = prepared.parsed, prepared.drafts, Findings(ledger.notice)
         count = parsed.rows.num_rows
-        drafts = {self._spelling(name, parsed.rows.schema): draft for name, draft in prepared.drafts.items()}
         if not self._names:
-            self._take_names(parsed.rows.schema.names)
-        elif self._declared is None and not drafts.keys() <= set(self._names):
-            self._add_names(drafts, parsed, findings)
+            self._take_names([name for name in parsed.rows.schema.names if name != SURPLUS])
+        if not drafts.keys() <= set(self._names):
+            drafts = {self._spelling(name, parsed.rows.schema): draft for name, draft in drafts.items()}
+            self._names = within_limit(self._names, {name: draft.column for name, draft in drafts.items()}, findings)
         columns = [self._column(name, drafts.get(name), parsed, findings) for name in self._names]
-        if [column.type for column in columns] != self._schema.types:
-            fields = (self._field(name, column.type) for name, column in zip(self._names, columns, strict=True))
-            self._schema = pa.schema(fields)
+        if (types := [column.type for column in columns]) != self._types:
+            self._types, self._schema = types, pa.schema(map(self._field, self._names, types))
         rows = pa.RecordBatch.from_arrays(columns, schema=self._schema) if columns else batch_of([], count)
-        zeros = frozen(np.zeros(count, np.int64))
+        zeros = _zeros(count)
         batch = Batch(rows, zeros, zeros, NEVER, now, None, parsed.origin, None, prepared.piece.progress)
         self.read += count + len(parsed.broken)
         return self._set_aside(batch, parsed, findings.faults, ledger) if findings.faults or parsed.broken else batch
@@ -110,15 +114,6 @@ class Intake:
         lacking = not self._needs.uses.keys() <= {name.casefold() for name in names}
         self._names = [name for name in names if lacking or self._needs.use_of(name) is not None]
 
-    def _add_names(self, drafts: dict[str, Draft], parsed: Parsed, findings: Findings) -> None:
-        known = set(self._names)
-        new = [name for name in drafts if name not in known]
-        room = max(MOST_COLUMNS - len(known), 0)
-        self._names = self._names + new[:room]
-        for name in new[room:]:
-            for row in np.flatnonzero(valid_of(drafts[name].column)).tolist():
-                findings.faults.setdefault(row, f"The field {name!r} is past the limit of {MOST_COLUMNS:,} columns.")
-
     def _field(self, name: str, kind: pa.DataType) -> pa.Field:
         return pa.field(name, kind) if self._declared is None else self._declared.field(name).with_nullable(True)
 
@@ -141,7 +136,9 @@ class Intake:
         rejects.sort(key=lambda reject: _order(reject[0]))
         if stops:
             original, cause = rejects[0]
-            raise InputError(f"{original.position}: {cause} To set such rows aside and go on, give skip_bad=true.")
+            raise InputError(
+                f"{original.position}: {cause} To set such rows aside, give the source the option skip_bad=true."
+            )
         ledger.rejected += len(rejects)
         for original, cause in rejects:
             ledger.on_reject([original], "unreadable", cause)
@@ -149,6 +146,11 @@ class Intake:
         kept[bad] = False
         rows = np.flatnonzero(kept)
         return batch.take(rows, None if batch.rows.num_columns else batch_of([], len(rows))) if bad else batch
+
+
+@lru_cache(maxsize=1)
+def _zeros(count: int) -> Ints:
+    return frozen(np.zeros(count, np.int64))
 
 
 def _order(original: Original) -> tuple[int, str]:

@@ -48,15 +48,19 @@ class Cutter:
         self.offset: int = place[0] if place else 0
         self._line: int = place[1] if place else 0
         self._learnt: dict[str, Any] | None = place[2] if place else None
+        self._returns = bool(place and place[3])  # whether lines end with a carriage return alone
         self._format = format if self._learnt is None else format.resume(self._learnt)
         self._waiting: list[bytes] = []  # the start of a record
         self._held = 0
         self._skipped: int | None = None  # the length so far of a record that is too long
 
     def place(self) -> list[Any]:
-        return [self.offset, self._line, self._learnt]
+        return [self.offset, self._line, self._learnt, self._returns]
 
     def feed(self, block: bytes) -> Iterator[Parse]:
+        if not (self.offset or self._held):
+            self._returns = b"\n" not in block and b"\r" in block.rstrip(b"\r\0")
+        block = block.replace(b"\r", b"\n") if self._returns else block
         end = block.find(b"\n")
         if self._skipped is None and self._held + (len(block) if end < 0 else end) > LONGEST_RECORD:
             data = b"".join([*self._waiting, block])

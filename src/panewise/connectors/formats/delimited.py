@@ -10,13 +10,12 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of, true_of
-from panewise.columns.records import MOST_COLUMNS
 from panewise.columns.schema import Needs
 from panewise.columns.values import bare_field, batch_of, text_column, unread
 from panewise.connectors.formats.base import NOT_UTF8, Chunk, Format, count_lines, legible
@@ -24,7 +23,19 @@ from panewise.errors import InputError
 from panewise.operators.contract import Original
 from panewise.runtime.endpoints import Parsed
 
+MOST_COLUMNS = 10_000
 _TITLE_LINES = 50  # how far down the header may be
+_SAMPLE = 1 << 16
+
+
+class _Record(NamedTuple):
+    start: int
+    end: int
+    cells: list[str]
+
+    @property
+    def names(self) -> set[str]:
+        return {cell.strip().casefold() for cell in self.cells} - {""}
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,7 @@ class Delimited(Format):
     decimal: str | None = None
     trim: bool | None = None
     multiline: bool = True
+    decimal_commas: bool = False  # whether they are likely
 
     def learnt(self) -> dict[str, Any]:
         return asdict(self)
@@ -49,35 +61,42 @@ class Delimited(Format):
         return Delimited(**{**learnt, "names": tuple(learnt["names"])})
 
     def begin(self, data: bytes, needs: Needs, name: str, notice: Callable[[str], None]) -> tuple[Format, int] | None:
-        if self.names is not None and self.header is False:
-            return replace(self, delimiter=self.delimiter or ","), 0
         sought = set(needs.uses) if self.names is None else {column.casefold() for column in self.names}
-        dialect = replace(self, delimiter=self.delimiter or ",")
-        top = list(islice(dialect._records(data), 1))
+        dialect, top = self._top(data, sought)
         if not top:
             return None
-        if len(top[0][2]) < 2 or not _named(top[0][2], sought):
-            if self.delimiter is None:
-                dialect = replace(self, delimiter=_delimiter_of(data))
-            top = list(islice(dialect._records(data), _TITLE_LINES)) or top
-        start, end, cells = max(top, key=lambda r: (_named(r[2], sought), sum(map(bool, map(str.strip, r[2]))) > 1))
         if self.header is False:
-            return replace(dialect, names=_distinct([""] * len(top[0][2]), set(), name)), 0
-        given = {cell.strip().casefold() for cell in cells}
-        if self.names is not None and not (sought <= given or given <= sought):
-            return dialect, top[0][1] if self.header else 0
-        if re.search("[\udc80-\udcff\0]", "".join(cells)):
-            raise InputError(f"{name}, line {count_lines(data, start) + 1}: {NOT_UTF8}")
-        if start > top[0][0]:
-            notice(f"{name}: taking line {count_lines(data, start) + 1} as the header, and what is above as a title.")
-        spaced = re.search(
-            f"{re.escape(dialect.delimiter or '')} | {re.escape(dialect.delimiter or '')}", legible(data[start:end])
+            return replace(dialect, names=self.names or _distinct([""] * len(top[0].cells), set(), name)), 0
+        usual = Counter(len(record.cells) for record in top).most_common(1)[0][0]
+        header = max(
+            top, key=lambda r: (len(r.names & sought), len(r.cells) == usual and len(r.names) >= min(usual, 2))
         )
-        trim = bool(spaced) if self.trim is None else self.trim
-        return replace(dialect, names=_distinct([cell.strip() for cell in cells], sought, name), trim=trim), end
+        if self.names is not None and not (sought <= header.names or header.names <= sought):
+            return dialect, top[0].end if self.header else 0
+        line = count_lines(data, header.start) + 1
+        if re.search("[\udc80-\udcff\0]", "".join(header.cells)):
+            raise InputError(f"{name}, line {line}: {NOT_UTF8}")
+        if header is not top[0]:
+            notice(f"{name}: taking line {line} as the header, and what is above it as a title.")
+        text = legible(data[header.start : header.end])
+        spaced = f"{dialect.delimiter} " in text or f" {dialect.delimiter}" in text
+        names = _distinct([cell.strip() for cell in header.cells], sought, name)
+        return replace(dialect, names=names, trim=spaced if self.trim is None else self.trim), header.end
 
-    def _records(self, data: bytes) -> Iterator[tuple[int, int, list[str]]]:
-        """The records that are not blank, each with where it starts and ends."""
+    def _top(self, data: bytes, sought: set[str]) -> tuple["Delimited", list[_Record]]:
+        """The dialect, and the records that may be the header. DuckDB is asked only if commas do not plainly do."""
+        dialect = replace(self, delimiter=self.delimiter or ",")
+        top = list(islice(dialect._records(data), 1))
+        if top and not (self.names and (self.header is False or len(top[0].cells) == len(self.names))):
+            named, several = top[0].names & sought, len(top[0].names) > 1
+            if not (named == sought and (named or several)) and not (named and several):
+                dialect = replace(self, delimiter=self.delimiter or _delimiter_of(data))
+                top = list(islice(dialect._records(data), _TITLE_LINES)) or top
+        commas = dialect.delimiter == ";" or (dialect.delimiter != "," and re.search(rb"\d,\d", data[:_SAMPLE]))
+        return replace(dialect, decimal_commas=bool(commas)), top
+
+    def _records(self, data: bytes) -> Iterator[_Record]:
+        """The records that are not blank."""
         start = end = 0
 
         def lines() -> Iterator[str]:
@@ -89,10 +108,10 @@ class Delimited(Format):
         try:
             for cells in self._reader(lines(), trim=True):
                 if any(map(str.strip, cells)):
-                    yield start, end, cells
+                    yield _Record(start, end, cells)
                 start = end
         except csv.Error:  # a field too long to be a name
-            yield start, end, [""]
+            yield _Record(start, end, [""])
 
     def _reader(self, lines: Iterator[str], trim: bool) -> Iterator[list[str]]:
         delimiter = self.delimiter or ","
@@ -134,7 +153,9 @@ class Delimited(Format):
         records = np.flatnonzero(counts == len(names))
         causes = {OPEN_QUOTE: "A quote is not closed.", BAD_QUOTE: "A quoted field has text after its closing quote."}
         faults = {
-            record: causes.get(count := int(counts[record]), f"The line has {count} fields, and not {len(names)}.")
+            record: causes.get(
+                count := int(counts[record]), f"The line should have {len(names)} fields, but has {count}."
+            )
             for record in (
                 np.flatnonzero((counts != len(names)) & (counts != BLANK)).tolist()
                 if len(records) < len(counts)
@@ -152,7 +173,7 @@ class Delimited(Format):
             found = zip(lines.tolist(), starts[which].tolist(), starts[which + 1].tolist(), strict=True)
             return [Original(chunk.place(line), contents(chunk.data[start:end])) for line, start, end in found]
 
-        decimal = f"{self.decimal}!" if self.decimal else "." if self.delimiter == "," else ".,"
+        decimal = f"{self.decimal}!" if self.decimal else "," if self.decimal_commas else "."
         rows = [
             (bare_field(name, decimal), self._nulled(columns[index]))
             if index in columns
@@ -195,10 +216,6 @@ class Delimited(Format):
         return replace(self, multiline=True).parse(chunk, needs)
 
 
-def _named(cells: list[str], sought: set[str]) -> int:
-    return len({cell.strip().casefold() for cell in cells} & sought)
-
-
 def _distinct(names: list[str], sought: set[str], source: str) -> tuple[str, ...]:
     if len(names) > MOST_COLUMNS:
         raise InputError(f"{source} has {len(names):,} columns. The limit is {MOST_COLUMNS:,}.")
@@ -215,14 +232,17 @@ def _distinct(names: list[str], sought: set[str], source: str) -> tuple[str, ...
 def _delimiter_of(data: bytes) -> str:
     import duckdb
 
-    sample = data[: data.rfind(b"\n", 0, 1 << 16) + 1].decode(errors="replace")
+    sample = data[: data.rfind(b"\n", 0, _SAMPLE) + 1].decode(errors="replace")
     settings: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False, "autoload_known_extensions": False}
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=settings) as database:
         path = Path(folder, "top.csv")
         path.write_text("\n".join(line for line in sample.splitlines() if line.strip()) + "\n", encoding="utf-8")
         try:
-            query = "SELECT Delimiter FROM sniff_csv(?, all_varchar = true, null_padding = true, strict_mode = false)"
-            return str(database.execute(query.replace("?", "'" + str(path).replace("'", "''") + "'")).fetchall()[0][0])
+            quoted = str(path).replace("'", "''")  # DuckDB imports pandas to bind a parameter
+            query = (
+                f"SELECT Delimiter FROM sniff_csv('{quoted}', all_varchar=true, null_padding=true, strict_mode=false)"
+            )
+            return str(database.execute(query).fetchall()[0][0])
         except duckdb.Error:
             return ","
 

@@ -27,7 +27,7 @@ def members_of(data: Bytes, objects: Places, decode: Decode) -> tuple[Members, B
     kinds, spans = np.empty((room, len(objects)), np.uint8), np.empty((room, len(objects), 2), np.int32)
     count = kernel.find_members(data, objects, keys, kinds, spans, good)
     names = [decode(data[start:end].tobytes().decode()) for start, end in keys[: max(count, 0)]]
-    if len(set(names)) != count:
+    if len(set(names)) != count or not all(map(str.isprintable, names)):
         return None
     if good.all():
         return {name: (kinds[key], spans[key]) for key, name in enumerate(names)}, good

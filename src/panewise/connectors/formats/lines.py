@@ -19,7 +19,8 @@ from panewise.operators.contract import Original
 from panewise.runtime.endpoints import Parsed
 
 FEW_LINES = 100  # below this, Python's parser is quicker than calling kernels
-_decode = json.JSONDecoder(parse_float=fraction, strict=False).decode
+_CONSTANTS = {"NaN": None, "Infinity": np.inf, "-Infinity": -np.inf}  # as Python writes a missing or endless number
+_decode = json.JSONDecoder(parse_float=fraction, parse_constant=_CONSTANTS.get, strict=False).decode
 
 
 class _LineFormat(Format):
