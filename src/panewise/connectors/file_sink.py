@@ -175,7 +175,8 @@ class _PartsWriter(Writer):
             stale.unlink()
 
     def published(self) -> int | None:
-        return self._journal.epoch if self._journal.durable else None
+        parts = self._sink.folder.glob(f"part-{self._tag}-{'[0-9]' * 12}.*")  # they outlive an old copy of the journal
+        return max([self._journal.epoch, *(int(part.stem[-12:]) for part in parts)]) if self._journal.durable else None
 
     def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
         if epoch <= self._journal.epoch:

@@ -3,19 +3,18 @@
 import re
 import threading
 import time
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import groupby
+from itertools import filterfalse, groupby
 from typing import Any
 
 from panewise.columns.schema import Needs
 from panewise.connectors.kafka_client import CONNECT_S, Client, kafka, kafka_address, topic_name
-from panewise.connectors.kafka_messages import METADATA, MessageParser
+from panewise.connectors.kafka_messages import METADATA, MessageParser, Messages
 from panewise.connectors.kafka_partitions import (
     Cluster,
     Offsets,
@@ -41,7 +40,8 @@ _DEFAULTS = {
     "fetch.queue.backoff.ms": 10,  # the default pauses for a second whenever the job has fallen behind
     "queued.max.messages.kbytes": 16_384,
 }
-_BATCH = 20_000
+_GULP = 600  # fewer objects than set off Python's garbage collector
+_MOST_GULPS = 64
 _STARTING_S = 5  # how long a topic that was only just created may take to get its leaders
 
 
@@ -138,12 +138,12 @@ class _Reader:
             fetched, reached = self._fetch()
             self._silence.hear(fetched, time.monotonic())
             for partition, messages in fetched.items():
-                self._next[partition] = messages[-1].offset() + 1
+                self._next[partition] = messages.offsets[-1] + 1
                 if self._ends is not None and self._next[partition] >= (end := self._ends[partition]):
                     self._next[partition] = end
-                    del messages[bisect_left(messages, end, key=kafka().Message.offset) :]
+                    messages.cut(end)
                     self._consumer.pause([kafka().TopicPartition(*partition)])
-                if messages:
+                if messages.values:
                     piece = self._piece(partition, partial(self._parser.parse, partition, messages), total)
                     yield piece
                     news = replace(piece, parse=None, progress=Progress("", piece.progress.holding))
@@ -217,25 +217,31 @@ class _Reader:
         position["ends"], lag = offsets_as_json(self._ends), self._remaining(self._ends)
         return Piece(parse, position, Progress(str(partition or ""), holding), 1 - lag / (total or 1), lag)
 
-    def _fetch(self) -> tuple[dict[Partition, list[Any]], Offsets]:
+    def _fetch(self) -> tuple[dict[Partition, Messages], Offsets]:
         """The messages that have arrived, and the offsets at which partitions were found to end."""
-        first = self._consumer.poll(0.1)
-        messages = [] if first is None else [first, *self._consumer.consume(_BATCH, 0)]
-        kind, reached = kafka().Message, {}
-        errors = list(map(kind.error, messages))
-        if any(errors):
-            for message, error in zip(messages, errors, strict=True):
-                if error is not None and error.name() == "_PARTITION_EOF":
-                    reached[Partition(message.topic(), message.partition())] = message.offset()
-                elif error is not None:
-                    self._handle(message, error)
-            messages = [message for message, error in zip(messages, errors, strict=True) if error is None]
-        fetched: dict[Partition, list[Any]] = defaultdict(list)
-        one_topic = len(self._source.topics) == 1
-        for topic, run in [(self._source.topics[0], messages)] if one_topic else groupby(messages, kind.topic):
-            for number, stretch in groupby(run, kind.partition):
-                fetched[Partition(topic, number)] += stretch
+        fetched: dict[Partition, Messages] = defaultdict(Messages)
+        reached: Offsets = {}
+        if (first := self._consumer.poll(0.1)) is not None:
+            self._sort([first], fetched, reached)
+            for _ in range(_MOST_GULPS):
+                if self._sort(self._consumer.consume(_GULP, 0), fetched, reached) < _GULP:
+                    break
         return fetched, reached
+
+    def _sort(self, gulp: list[Any], fetched: dict[Partition, Messages], reached: Offsets) -> int:
+        kind, topics, messages = kafka().Message, self._source.topics, gulp
+        if any(map(kind.error, gulp)):
+            for event in filter(kind.error, gulp):
+                if event.error().name() == "_PARTITION_EOF":
+                    reached[Partition(event.topic(), event.partition())] = event.offset()
+                else:
+                    self._handle(event, event.error())
+            messages = list(filterfalse(kind.error, gulp))
+        timed = "timestamp" in self._source.metadata.values()
+        for topic, run in [(topics[0], messages)] if len(topics) == 1 else groupby(messages, kind.topic):
+            for number, stretch in groupby(run, kind.partition):
+                fetched[Partition(topic, number)].add(list(stretch), timed=timed)
+        return len(gulp)
 
     def _handle(self, message: Any, error: Any) -> None:
         address, name = self._source.address, error.name()
