@@ -2,7 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from panewise import Count, Global, ManualClock, Session, Sliding, Trigger, Tumbling, agg, evictors, read, triggers
+import pyarrow as pa
+
+from panewise import Count, Global, ManualClock, Session, Sliding, Trigger, Tumbling, agg, evictors, read, sql, triggers
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -110,3 +112,25 @@ def run(case, batch_size):
         results += job.push(rows[start : start + batch_size])
     results += job.close()
     return list(map(firing_of, results)), [reject.row["index"] for reject in rejects if reject.reason == "late"]
+
+
+def spark_query(query):
+    window, keys = query["window"], [f"`{key}`" for key in query["keys"]]
+    lengths = [window["gap"]] if "gap" in window else [window["size"], window["slide"], window["start_time"]]
+    if lengths[-1]:
+        lengths = [length or window["size"] for length in lengths]
+    name, arguments = window["type"], "".join(f", '{length}'" for length in lengths if length)
+    measures = [f"{each['function']}({each['column']}) AS {each['alias']}" for each in query["aggregates"]]
+    columns = [f"{name}.start AS window_start", f"{name}.end AS window_end", *keys, *measures]
+    groups = [f"{name}({query['time_column']}{arguments})", *keys]
+    having = "HAVING {column} {op} {value}".format(**query["filter"]) if query["filter"] else ""
+    return f"SELECT {', '.join(columns)} FROM events GROUP BY {', '.join(groups)} {having}"
+
+
+def run_spark(case):
+    """The rows of a case of spark.jsonl, from SQL in Spark's spelling. One micro-batch has no late row."""
+    types = {"timestamp": pa.timestamp("ms", "UTC"), "string": pa.string(), "int": pa.int32(), "double": pa.float64()}
+    schema = pa.schema([(name, types[kind]) for name, kind in case["schema"].items()])
+    events = pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in case["rows"]], schema)
+    results = sql(spark_query(case["query"]), events=events)
+    return [row | {name: epoch_ms(row[name]) for name in ("window_start", "window_end")} for row in results]

@@ -12,7 +12,7 @@ from panewise.errors import InputError, UsageError
 from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator
 from panewise.operators.duck import ROW, Duck, inputs
 from panewise.operators.expression import Expression
-from panewise.operators.origins import table_of
+from panewise.operators.origins import flink_bits, table_of, with_flink_bits
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ class ComputeOperator(Operator):
                 self._computed.append(value)
             index = len(schema) + len(self._computed) - 1 if source is None else schema.get_field_index(source)
             field = pa.field(name, value.result_type(schema))
-            outputs[name.casefold() if starred else name] = (
-                declare(field) if value.is_declared(schema) else field,
-                index,
-            )
+            field = declare(field) if value.is_declared(schema) else field
+            if source and value.name:
+                field = with_flink_bits(field, flink_bits(schema.field(source)))
+            outputs[name.casefold() if starred else name] = field, index
         self._schema = pa.schema([field for field, _ in outputs.values()])
         self._sources = [index for _, index in outputs.values()]
 

@@ -37,7 +37,7 @@ class _Join(Operator):
         self._filters = joining.kind in ("SEMI", "ANTI")
         if self._filters:
             self._schema = pa.schema(list(self._schema)[: len(layouts[0].schema)])
-        second = "-1" if self._filters else "coalesce(other, -1)"
+        second = "CAST(-1 AS BIGINT)" if self._filters else "coalesce(other, -1)"
         self._select = f'SELECT coalesce("row", -1), {second} FROM first {joining.kind} JOIN second ON '
 
     def _pairs(self, sides: Sequence[pa.RecordBatch], now: int) -> tuple[Ints, Ints]:

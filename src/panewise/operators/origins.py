@@ -1,10 +1,12 @@
-"""Which table of a join a column came from. It travels as field metadata, so `SELECT *` needs no renaming."""
+"""What SQL knows of a column besides its type. It travels as field metadata, so `SELECT *` keeps it for free."""
 
 from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-_TABLE, _NAME = b"table", b"name"
+from panewise.columns.schema import is_declared
+
+_TABLE, _NAME, _BITS = b"table", b"name", b"bits"
 
 
 def from_table(column: pa.Field, table: str) -> pa.Field:
@@ -36,3 +38,13 @@ def joined_schema(sides: Sequence[Iterable[pa.Field]], aliases: Sequence[str | N
             marked = column if alias is None else from_table(column, alias)
             columns.append(marked.with_name(unused(column.name, [other.name for other in columns])).with_nullable(True))
     return pa.schema(columns)
+
+
+def flink_bits(column: pa.Field) -> int:
+    """The width of an integer column in Flink. There SUM(INT) is an INT, which wraps round; ours has 64 bits."""
+    return int((column.metadata or {}).get(_BITS, column.type.bit_width if pa.types.is_integer(column.type) else 64))
+
+
+def with_flink_bits(column: pa.Field, bits: int) -> pa.Field:
+    narrower = column.type == pa.int64() and bits < 64 and is_declared(column)
+    return column.with_metadata({**column.metadata, _BITS: str(bits)}) if narrower else column

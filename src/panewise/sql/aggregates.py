@@ -5,7 +5,10 @@ One with no kernel, such as LISTAGG, collects the window's values and leaves the
 
 from dataclasses import replace
 
-from panewise.operators.origins import unused
+import pyarrow as pa
+
+from panewise.columns.schema import find
+from panewise.operators.origins import flink_bits, unused, with_flink_bits
 from panewise.sql.syntax import Term, all_of, call, column, number
 from panewise.windows.aggregates import SPREADS, Measure
 from panewise.windows.windowing import END, FIRING, REPLACES, START, TIME
@@ -41,6 +44,14 @@ def has_aggregate(term: Term) -> bool:
     return is_aggregate(term) or any(map(has_aggregate, term.args))
 
 
+class _FlinkMeasure(Measure):
+    def result_field(self, name: str, schema: pa.Schema) -> pa.Field:
+        result = super().result_field(name, schema)
+        if self.function not in ("sum", "avg", "min", "max") or not self.flink_types or result.type != pa.int64():
+            return result
+        return with_flink_bits(result, flink_bits(find(schema, str(self.column))))
+
+
 class Measures:
     """Gathers what one window step needs: columns to compute before it, and its measures."""
 
@@ -62,7 +73,7 @@ class Measures:
 
     def measure(self, function: str, value: Term | None, where: Term | None, **options: object) -> Term:
         operands = [term and self.operand(term) for term in (value, where)]
-        measure = Measure(function, operands[0], where=operands[1], flink_types=self._flink_types)
+        measure = _FlinkMeasure(function, operands[0], where=operands[1], flink_types=self._flink_types)
         measure = replace(measure, **options)  # type: ignore[arg-type]
         known = next((name for name, other in self.measures if other == measure), None)
         if known is None:
@@ -96,8 +107,7 @@ class Measures:
                 raise values[1].place.error(f"{name} needs a constant fraction from 0 to 1, but has {values[1]}.")
             return self.measure(_PERCENTILES[name], values[0], where, fraction=float(values[1].value))
         if _KERNELS.get(name) in SPREADS and self._whole_spreads:
-            parts = (self.measure(part, values[0], where) for part in (_KERNELS[name], "var_pop", "sum", "count"))
-            return call("$SPREAD", Term("WORD", value=_KERNELS[name]), *parts)
+            return call("$SPREAD", *(self.measure(part, values[0], where) for part in (_KERNELS[name], "first")))
         if name in _KERNELS and not (distinct and name == "COLLECT_LIST"):
             return self.measure(_KERNELS[name], values[0], where)
         keeps_nulls = name == "ARRAY_AGG" and not skip_nulls

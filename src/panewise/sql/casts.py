@@ -8,17 +8,15 @@ import pyarrow as pa
 from pyarrow import types
 
 from panewise.operators.duck import failure_sql
-from panewise.sql.values import (
+from panewise.sql.datatypes import (
     BIGINT,
     BOOLEAN,
     BYTES,
+    DIGITS,
     DOUBLE,
     NULL,
     TEXT,
-    Value,
     duck_type,
-    fill,
-    instant_sql,
     is_array,
     is_exact,
     is_instant,
@@ -27,10 +25,9 @@ from panewise.sql.values import (
     is_number,
     is_text,
     type_name,
-    wall_sql,
 )
+from panewise.sql.values import Value, fill, instant_sql, wall_sql
 
-_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _INTEGER_DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}
 _SHORTEST = "trim(replace(split_part(CAST(abs({0}) AS STRING), 'e', 1), '.', ''), '0')"
 _JAVA_FLOAT = f"""CASE WHEN isnan({{0}}) THEN 'NaN' WHEN isinf({{0}}) THEN if({{0}} < 0, '-Infinity', 'Infinity')
@@ -41,9 +38,9 @@ _TRUTH = "CAST(CASE lower({0}) WHEN 'y' THEN 't' WHEN 'n' THEN 'f' ELSE {0} END 
 _HAS_OFFSET = r"regexp_matches({0}, ':\d\d(\.\d*)? ?(Z|[-+]\d\d(:?\d\d)?)$')"
 
 
-def digits_of(kind: pa.DataType) -> tuple[int, int]:
+def digits_of(kind: pa.DataType, bits: int = 64) -> tuple[int, int]:
     """The precision and scale of a decimal or integer type."""
-    return (kind.precision, kind.scale) if types.is_decimal(kind) else (_INTEGER_DIGITS[kind.bit_width], 0)
+    return (kind.precision, kind.scale) if types.is_decimal(kind) else (_INTEGER_DIGITS[min(bits, kind.bit_width)], 0)
 
 
 def decimal(precision: int, scale: int) -> pa.DataType:
@@ -70,7 +67,7 @@ def _meeting(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
         return pa.decimal128(min(38, whole + max(s1, s2)), min(38 - whole, max(s1, s2)))
     if is_moment(first) and is_moment(second):
         stamps = [kind for kind in (first, second) if types.is_timestamp(kind)] or [pa.timestamp("s")]
-        return pa.timestamp(max((kind.unit for kind in stamps), key=_DIGITS.__getitem__), stamps[0].tz or stamps[-1].tz)
+        return pa.timestamp(max((kind.unit for kind in stamps), key=DIGITS.__getitem__), stamps[0].tz or stamps[-1].tz)
     if is_array(first) and is_array(second):
         item = _meeting(first.value_type, second.value_type)
         return None if item is None else pa.list_(item)

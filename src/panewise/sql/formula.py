@@ -11,12 +11,9 @@ from panewise.columns.schema import Use, find, is_declared
 from panewise.errors import UnknownColumn, did_you_mean
 from panewise.operators.duck import column_sql
 from panewise.operators.expression import Expression
-from panewise.operators.origins import name_in_table, table_of
+from panewise.operators.origins import flink_bits, name_in_table, table_of
 from panewise.sql.casts import cast
-from panewise.sql.functions import collections, json, logic, numbers, text, times  # noqa: F401
-from panewise.sql.functions.registry import FUNCTIONS, Call
-from panewise.sql.syntax import Term
-from panewise.sql.values import (
+from panewise.sql.datatypes import (
     BIGINT,
     BOOLEAN,
     DOUBLE,
@@ -25,15 +22,17 @@ from panewise.sql.values import (
     MONTHS,
     NULL,
     TEXT,
-    Value,
     is_array,
     is_text,
-    literal,
     type_name,
-    typed,
 )
+from panewise.sql.functions import collections, json, logic, numbers, text, times  # noqa: F401
+from panewise.sql.functions.registry import FUNCTIONS, Call
+from panewise.sql.syntax import Term
+from panewise.sql.values import Value, literal, typed
 
 _LEAVES = ("COLUMN", "NUMBER", "TEXT", "BOOLEAN", "NULL", "INTERVAL", "WORD")
+_KEEP_WIDTH = ("+", "-", "*", "/", "%", "MOD", "NEGATIVE", "ABS", "COALESCE", "IFNULL", "NULLIF", "CASE", "IF")
 _MAX_SQL = 20_000_000  # characters generated for one expression
 _CONVERTED = {"s": TEXT, "i": BIGINT, "d": DOUBLE, "b": BOOLEAN}
 _USES = {"s": Use.TEXT, "i": Use.NUMBER, "d": Use.NUMBER, "n": Use.NUMBER, "t": Use.TIME}
@@ -126,6 +125,7 @@ class Formula(Expression):
             column, members = self._resolve(term, schema)
             kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
             value = Value("NULL" if kind == NULL else column_sql(schema, column.name), kind, is_declared(column), term)
+            value = replace(value, bits=flink_bits(column))
             for name in members:
                 value = collections.member(value, name)
         elif term.op in _LEAVES:
@@ -146,7 +146,9 @@ class Formula(Expression):
             return Value("NULL", NULL, declared)
         call = Call(term, self.dialect.zone, bool(declared) and self.dialect.declared != "none")
         arguments = [_argument(call, letter, value) for letter, value in zip(letters, values, strict=True)]
-        return replace(function.make(call, *arguments), declared=declared)
+        widths = [min(value.bits, value.type.bit_width) for value in values if pa.types.is_integer(value.type)]
+        bits = max(widths) if widths and term.op in _KEEP_WIDTH else 64
+        return replace(function.make(call, *arguments), declared=declared, bits=bits)
 
 
 def split_path(term: Term, tables: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:

@@ -124,6 +124,7 @@ class Grouping:
         others = [key for key in keys if relation.role(key) not in _COLUMNS]
         read = [*others, *(part for term in terms for part in term.walk() if is_aggregate(part))]
         reads_bounds = any(relation.role(part) in _COLUMNS for term in read for part in term.walk())
+        reads_bounds |= any(term.op == "STAR" for term in terms)
         beneath = None if reads_bounds else lifted(relation.node)
         if beneath and self._shares_work(beneath[0], others):
             self._relation, self._kind = relation.at(beneath[1]), beneath[0].kind

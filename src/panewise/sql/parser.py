@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from sqlglot.errors import TokenError
+from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokens import Token, TokenType
 
 from panewise.errors import did_you_mean
@@ -192,6 +192,8 @@ def _tokens(text: str) -> list[Token]:
             "(",
         ]:
             token.token_type = TokenType.VAR  # Spark's function and column, not the clause
+        if token.text.upper() == "MATCH_RECOGNIZE" and text[token.start] not in "'`":
+            raise place.unsupported("MATCH_RECOGNIZE")
         _refuse_hint(text, read, token.end if token.token_type == TokenType.HINT else token.start)
         read = token.end + 1
     _refuse_hint(text, read, len(text))
@@ -209,7 +211,13 @@ def _parsed(text: str, part: Callable[[_Statements], _T]) -> list[_T]:
     # Only ever raised: the terms that come back are as deep, and other threads may be working on them.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), MAX_NESTING * _FRAMES_PER_LEVEL))
     text = text.removeprefix("\ufeff")
-    return _Statements(dialect=Flink())._parse(part, _tokens(text), text)  # type: ignore[arg-type,return-value]
+    parser = _Statements(dialect=Flink())
+    try:
+        return parser._parse(part, _tokens(text), text)  # type: ignore[arg-type,return-value]
+    except ParseError as error:  # such as for a long run of NOT, which nests without brackets
+        if isinstance(error.__cause__, RecursionError):
+            raise parser.place().too_deep() from None
+        raise parser.place().error("Syntax error.") from None
 
 
 def parse_script(text: str) -> list[Command]:

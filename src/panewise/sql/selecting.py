@@ -22,9 +22,11 @@ Item = tuple[str, Term]
 def named_items(select: Select) -> list[Item]:
     """The items under the names that Flink gives them. A star has none."""
     items: list[Item] = []
-    for index, (term, alias) in enumerate(select.items):
+    wanted: set[str] = set()
+    for term, alias in select.items:
         field = term.args[1].value if term.op == "ITEM" and term.args[0].op.endswith("WINDOW") else None
-        own = alias or term.name or field or (term.op.lower() if term.op.endswith("WINDOW") else f"EXPR${index}")
+        own = alias or term.name or field or (term.op.lower() if term.op.endswith("WINDOW") else f"EXPR${len(wanted)}")
+        wanted.add(own)
         items.append(("" if term.op == "STAR" else unused(own, [name for name, _ in items]), term))
     return items
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from panewise.errors import UsageError
+from panewise.sql.datatypes import DIGITS, type_name
 
 MAX_NESTING = 100
 _SHOWN = 60  # characters on each side of the caret
@@ -46,7 +47,9 @@ class SqlType(NamedTuple):
     padded: bool = False  # CHAR rather than VARCHAR
 
     def __str__(self) -> str:
-        return f"{'CHAR' if self.padded else 'VARCHAR'}({self.length})" if self.length else str(self.arrow)
+        if self.length:
+            return f"{'CHAR' if self.padded else 'VARCHAR'}({self.length})"
+        return type_name(self.arrow) + (f"({DIGITS[self.arrow.unit]})" if pa.types.is_timestamp(self.arrow) else "")
 
 
 @dataclass(frozen=True)

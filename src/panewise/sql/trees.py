@@ -33,14 +33,14 @@ _NILADIC = {"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "L
 _MODIFIERS = ("with_", "order", "limit")
 _PARAMETERS = {"TUMBLE": ("SIZE",), "HOP": ("SLIDE", "SIZE"), "CUMULATE": ("STEP", "SIZE"), "SESSION": ("GAP",)}
 _SPELLED = {
-    **{"match": "MATCH_RECOGNIZE", "laterals": "LATERAL", "pivots": "PIVOT", "sample": "TABLESAMPLE"},
+    **{"laterals": "LATERAL", "pivots": "PIVOT", "sample": "TABLESAMPLE"},
     **{
         "db": "A name with a catalog or database",
         "version": "FOR SYSTEM_TIME outside a join",
         "method": "NATURAL JOIN",
     },
     **{"Subquery": "A subquery used as a value", "Select": "A subquery used as a value", "Cast": "The cast ::"},
-    **{"MatchRecognize": "MATCH_RECOGNIZE", "GroupingSets": "GROUPING SETS", "WithinGroup": "WITHIN GROUP"},
+    **{"GroupingSets": "GROUPING SETS", "WithinGroup": "WITHIN GROUP"},
     **{"Order": "ORDER BY within a call", "grouping_sets": "GROUPING SETS"},
 }
 

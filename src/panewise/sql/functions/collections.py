@@ -4,10 +4,11 @@ import pyarrow as pa
 from pyarrow import types
 
 from panewise.errors import UnknownColumn
-from panewise.sql.casts import cast, digits_of, unified
+from panewise.sql.casts import cast, unified
+from panewise.sql.datatypes import BIGINT, BOOLEAN, DOUBLE, INT, NULL, TEXT, is_array, type_name
 from panewise.sql.functions.numbers import number_of, quotient
 from panewise.sql.functions.registry import Call, function, template
-from panewise.sql.values import BIGINT, BOOLEAN, DOUBLE, INT, NULL, TEXT, Value, fill, is_array, type_name, typed
+from panewise.sql.values import Value, fill, typed
 
 _FIRST_OF_EACH = "list_filter({0}, lambda item, place: list_position({0}, item) = place)"
 template("ARRAY_CONTAINS", "la", BOOLEAN, "if({0} IS NULL, NULL, list_position({0}, {1}) IS NOT NULL)")
@@ -146,14 +147,9 @@ def _distinct(call: Call, array: Value) -> Value:
     return typed(BIGINT if truncates else DOUBLE, "{0} // {1}" if truncates else "{0} / {1}", total, count)
 
 
-@function("$SPREAD", "wnnni")
-def _spread(call: Call, name: str, spread: Value, population: Value, total: Value, count: Value) -> Value:
-    """Flink gives a variance or deviation the type of its column, and so works one of integers out in integers."""
-    if types.is_floating(total.type):
-        return spread
-    if types.is_decimal(total.type):
-        return cast(spread, pa.decimal128(38, max(6, digits_of(total.type)[1])))
-    square = "CAST({1} AS HUGEINT) * {1}"
-    around = f"CAST({{0}} * {{2}} + ({square} % {{2}}) / {{2}} AS HUGEINT)"
-    variance = f"{around} // {'{2}' if name.endswith('pop') else 'nullif({2} - 1, 0)'}"
-    return typed(BIGINT, variance if name.startswith("var") else f"floor(sqrt({variance}))", population, total, count)
+@function("$SPREAD", "nn")
+def _spread(call: Call, spread: Value, sample: Value) -> Value:
+    """Flink gives a variance or deviation the type of its column, of which `sample` is a value."""
+    if types.is_integer(sample.type):
+        return typed(BIGINT, "trunc({0} * (1 + 1e-12))", spread)  # so that rounding does not turn 5 into 4
+    return cast(spread, pa.decimal128(38, max(6, sample.type.scale))) if types.is_decimal(sample.type) else spread

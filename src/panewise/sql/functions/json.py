@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from panewise.operators.duck import failure_sql
 from panewise.sql.casts import cast
+from panewise.sql.datatypes import BOOLEAN, TEXT, is_array, is_number, is_text
 from panewise.sql.functions.registry import Call, function
-from panewise.sql.values import BOOLEAN, TEXT, Value, is_array, is_number, is_text, literal, typed
+from panewise.sql.values import Value, literal, typed
 
 _STEP = r"""\.?\[\s*'([^']*)'\s*\]|\.?\[\s*"([^"]*)"\s*\]|\.([^.\[\]*"\s]+)|\[(-?\d+)\]"""
 _MAKERS = ("JSON_OBJECT", "JSON_ARRAY", "JSON")

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from panewise.sql.casts import cast, unified
+from panewise.sql.datatypes import BOOLEAN, TEXT, is_text
 from panewise.sql.functions.registry import Call, function, template
-from panewise.sql.values import BOOLEAN, TEXT, Value, fill, is_text, typed
+from panewise.sql.values import Value, fill, typed
 
 template("NOT", "b", BOOLEAN, "NOT {0}")
 template("IS NULL", "a", BOOLEAN, "{0} IS NULL")

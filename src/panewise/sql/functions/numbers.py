@@ -4,22 +4,10 @@ import pyarrow as pa
 from pyarrow import types
 
 from panewise.sql.casts import cast, decimal, digits_of, loosened, unified
+from panewise.sql.datatypes import BIGINT, DOUBLE, NULL, TEXT, is_exact, is_interval, is_number, is_text, type_name
 from panewise.sql.functions.registry import Call, function, template, whole_constant
 from panewise.sql.functions.times import rounded_time, time_arithmetic
-from panewise.sql.values import (
-    BIGINT,
-    DOUBLE,
-    NULL,
-    TEXT,
-    Value,
-    fill,
-    is_exact,
-    is_interval,
-    is_number,
-    is_text,
-    type_name,
-    typed,
-)
+from panewise.sql.values import Value, fill, typed
 
 for _name in "SQRT EXP LN LOG10 LOG2 SIN COS TAN COT ASIN ACOS ATAN SINH COSH TANH DEGREES RADIANS".split():  # noqa: SIM905
     template(_name, "d", DOUBLE, _name + "({0})")
@@ -64,7 +52,7 @@ def arithmetic(call: Call, left: Value, right: Value) -> Value:
 
 
 def decimal_arithmetic(operator: str, left: Value, right: Value) -> Value:
-    (p1, s1), (p2, s2) = digits_of(left.type), digits_of(right.type)
+    (p1, s1), (p2, s2) = digits_of(left.type, left.bits), digits_of(right.type, right.bits)
     if operator == "/":
         scale = max(6, s1 + p2 + 1)
         return quotient(left, right, decimal(p1 - s1 + s2 + scale, scale))

@@ -7,8 +7,9 @@ import pyarrow.compute as pc
 
 from panewise.columns.values import text_column
 from panewise.sql.casts import cast
+from panewise.sql.datatypes import BIGINT, BOOLEAN, BYTES, INT, TEXT
 from panewise.sql.functions.registry import Call, function, template, whole_constant
-from panewise.sql.values import BIGINT, BOOLEAN, BYTES, INT, TEXT, Value, literal, typed
+from panewise.sql.values import Value, literal, typed
 
 _ALL = "2147483647"
 _START = "if({1} > 0, {1}, if({1} = 0, 1, length({0}) + {1} + 1))"

@@ -8,9 +8,7 @@ from pyarrow import types
 from panewise.errors import UsageError, did_you_mean
 from panewise.operators.duck import NOW, RANDOM
 from panewise.sql.casts import cast, unified
-from panewise.sql.functions.patterns import DEFAULT_PATTERN, format_template, parse_codes
-from panewise.sql.functions.registry import Call, function, whole_constant
-from panewise.sql.values import (
+from panewise.sql.datatypes import (
     BIGINT,
     DATE,
     DOUBLE,
@@ -21,19 +19,16 @@ from panewise.sql.values import (
     TEXT,
     TIME,
     TIMESTAMP,
-    Value,
-    fill,
-    instant_sql,
     is_instant,
     is_interval,
     is_moment,
     is_number,
     is_text,
-    literal,
     type_name,
-    typed,
-    wall_sql,
 )
+from panewise.sql.functions.patterns import DEFAULT_PATTERN, format_template, parse_codes
+from panewise.sql.functions.registry import Call, function, whole_constant
+from panewise.sql.values import Value, fill, instant_sql, literal, typed, wall_sql
 from panewise.windows.zones import zone_info
 
 _UNIT_MS = {

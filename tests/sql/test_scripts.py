@@ -1,0 +1,130 @@
+"""DDL, connectors and INSERT."""
+
+import json
+import socket
+import threading
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pyarrow.parquet as pq
+import pytest
+from support.querying import BOUNDS, plain, rows, tumble
+
+from panewise import sql
+
+TIMED = "ts TIMESTAMP(3), k STRING, v INT, WATERMARK FOR ts AS ts - INTERVAL '1' SECOND"
+LINES = "2024-01-01 00:00:01,a,1\n2024-01-01 00:00:12,a,2\n2024-01-01 00:00:02,b,4\n"
+SUMS = f"SELECT window_end, SUM(v) AS n FROM {tumble()} GROUP BY {BOUNDS}"
+
+
+def table(name, columns, **options):
+    listed = ", ".join(f"'{key.replace('__', '.').replace('_', '-')}' = '{value}'" for key, value in options.items())
+    return f"CREATE TABLE {name} ({columns}) WITH ({listed});\n"
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "t.csv").write_text(LINES)
+    return table("t", TIMED, connector="filesystem", path=tmp_path / "t.csv", format="csv")
+
+
+def test_the_declared_watermark_holds_except_in_batch_mode(source):
+    rejects = []
+    assert plain(sql(source + SUMS, watermark="1h").configure(rejects=rejects.append)) == [(10, 1), (20, 2)]
+    assert [reject.reason for reject in rejects] == ["late"]
+    assert rows(source + "SET 'execution.runtime-mode' = 'batch';" + SUMS) == [(10, 5), (20, 2)]
+
+
+def test_names_comments_and_the_rest_of_ddl(tmp_path):
+    (tmp_path / "订单.csv").write_text("上海|1.50|-\nx|oops|-\n", encoding="utf-8")
+    script = f"""\ufeff-- a comment; with a semicolon
+        SET 'parallelism.default' = '4'; SET table.local-time-zone=Asia/Shanghai; RESET 'parallelism.default';
+        CREATE TEMPORARY TABLE IF NOT EXISTS 订单 ( /* another */
+          城市 VARCHAR(20) NOT NULL COMMENT 'where', `双 倍` AS 金额 * 2, 金额 DECIMAL(5, 2), `select` STRING,
+          PRIMARY KEY (城市) NOT ENFORCED
+        ) COMMENT 'orders' WITH ('connector' = 'filesystem', 'path' = '{tmp_path}/订单.csv', 'format' = 'csv',
+          'csv.field-delimiter' = '|', 'csv.null-literal' = '-');
+        CREATE TABLE lenient WITH ('csv.ignore-parse-errors' = 'true') LIKE 订单;
+        CREATE VIEW v AS SELECT 1; DROP VIEW v; DROP TABLE IF EXISTS v;
+        CREATE VIEW v AS SELECT * FROM lenient;;
+        SELECT * FROM v; -- the end"""
+    [row] = sql(script).configure(rejects=lambda reject: None)
+    assert list(row.items()) == [("城市", "上海"), ("双 倍", Decimal(3)), ("金额", Decimal("1.5")), ("select", None)]
+
+
+def test_nested_json(tmp_path):
+    record = {"who": {"name": "a", "age": 7}, "tags": ["x", "y"], "extra": {"p": 1}, "at": "2024-01-01T00:00:00Z"}
+    (tmp_path / "t.json").write_text(json.dumps(record) + "\n")
+    columns = (
+        "who ROW<name STRING, age INT>, tags ARRAY<STRING>, extra MAP<STRING, INT>, `at` TIMESTAMP_LTZ(3), gone INT"
+    )
+    script = table("t", columns, connector="filesystem", path=tmp_path / "t.json", format="json")
+    [row] = sql(script + "SELECT who.age / 2 AS half, tags[2] AS tag, extra['p'] AS p, `at`, gone FROM t")
+    assert row == {"half": 3, "tag": "y", "p": 1, "at": datetime(2024, 1, 1, tzinfo=UTC), "gone": None}
+
+
+@pytest.mark.parametrize("format", ["csv", "json", "parquet"])
+def test_what_is_inserted_can_be_read_back(source, tmp_path, format):
+    sink = table(
+        "out",
+        "`at` TIMESTAMP(3), note STRING, total DECIMAL(6, 1)",
+        connector="filesystem",
+        path=tmp_path / "out",
+        format=format,
+    )
+    insert = f"EXECUTE STATEMENT SET BEGIN INSERT INTO out (`at`, total) {SUMS}; END;"
+    sql(source + sink + insert).configure(rejects=lambda reject: None).write()
+    assert [(at, total) for at, _, total in rows(sink + "SELECT * FROM out")] == [(10, Decimal(1)), (20, Decimal(2))]
+    if format == "parquet":
+        assert str(pq.read_table(tmp_path / "out").schema.field("total").type) == "decimal128(6, 1)"
+
+
+def test_print_and_blackhole(source, capsys):
+    sql(
+        source + "CREATE TABLE p WITH ('connector' = 'print') LIKE t (EXCLUDING ALL); INSERT INTO p SELECT * FROM t"
+    ).write()
+    assert [json.loads(line)["v"] for line in capsys.readouterr().out.splitlines()] == [1, 2, 4]
+    assert (
+        sql(table("b", "a STRING", connector="blackhole") + "INSERT INTO b SELECT * FROM t", t=[{"x": 1}])
+        .write()
+        .results
+        == 1
+    )
+    assert capsys.readouterr().out == ""
+
+
+def test_datagen():
+    options = {
+        "fields__id__kind": "sequence",
+        "fields__id__start": 5,
+        "fields__id__end": 1004,
+        "rows_per_second": 10**6,
+    }
+    options |= {"fields__n__min": -2, "fields__n__max": 2, "fields__s__length": 3, "fields__s__null_rate": 0.5}
+    columns = "id INT, n INT, s STRING, big BIGINT, d DOUBLE, m DECIMAL(6, 2), b BOOLEAN, ts TIMESTAMP(3), day_ DATE"
+    made = sql(table("g", columns, connector="datagen", **options) + "SELECT * FROM g").to_arrow().to_pydict()
+    assert made["id"] == list(range(5, 1005))
+    assert set(made["n"]) == {-2, -1, 0, 1, 2}
+    assert {text and len(text) for text in made["s"]} == {None, 3}
+    assert 400 < made["s"].count(None) < 600
+    assert len(set(made["big"])) == 1000
+
+
+def test_endless_datagen_in_processing_time():
+    script = table("t", "v INT, pt AS PROCTIME()", connector="datagen", fields__v__min=1, fields__v__max=1)
+    first = next(
+        iter(sql(script + "SELECT COUNT(*) AS n, SUM(v) AS total FROM t GROUP BY TUMBLE(pt, INTERVAL '0.05' SECOND)"))
+    )
+    assert first["n"] == first["total"] > 0
+
+
+def test_socket():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def serve():
+            with server.accept()[0] as client:
+                client.sendall(LINES.encode())
+
+        threading.Thread(target=serve, daemon=True).start()
+        script = table("t", TIMED, connector="socket", hostname="127.0.0.1", port=server.getsockname()[1], format="csv")
+        assert plain(sql(script + SUMS).configure(rejects=lambda reject: None)) == [(10, 1), (20, 2)]
