@@ -1,7 +1,8 @@
 """The built-in aggregates.
 
 Each takes a column, a SQL expression or a function of the row, and skips nulls. With `where=`, given in the same
-ways, it sees only the rows for which that is true. Over no values a count is 0 and anything else is null.
+ways, it sees only the rows for which that is true. Over no values a count is 0, a list is empty, and the rest
+are null.
 """
 
 from panewise.errors import UsageError

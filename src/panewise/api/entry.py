@@ -103,6 +103,10 @@ class _Inputs:
 
     def scan(self, source: Any, *, streaming: bool, **options: Any) -> Scan:
         watermarked = streaming or self.watermark_ms is not None
+        if type(source).__module__.startswith("pyspark.") and getattr(source, "isStreaming", False):
+            from panewise.cluster.inputs import SparkFrame
+
+            source = SparkFrame(source)
         return Scan(
             (), Pushed() if source is None else source_for(source, watermarked=watermarked, **options), self.reading
         )

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from panewise.connectors.sources import piece_of
 from panewise.errors import UsageError
+from panewise.operators.python_rows import rows_from
 from panewise.plan.node import Node
 from panewise.runtime.dataflow import Dataflow, Inlet, SavedJob
 from panewise.runtime.driver import wall_clock_ms
@@ -157,5 +158,5 @@ class Job:
     def _rows(self, batches: Iterable[pa.RecordBatch]) -> list[Row]:
         rows, self._unread = self._unread, []
         return rows + [
-            row for batch in itertools.chain(batches, self._flow.settle()) if len(batch) for row in batch.to_pylist()
+            row for batch in itertools.chain(batches, self._flow.settle()) if len(batch) for row in rows_from(batch)
         ]

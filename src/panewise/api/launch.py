@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from panewise.errors import UsageError, did_you_mean
-from panewise.plan.node import Node
+from panewise.plan.node import Node, scans
 from panewise.runtime.endpoints import Sink
 from panewise.runtime.execution import Execution
 from panewise.runtime.settings import Settings, size_in_bytes
@@ -85,12 +85,12 @@ def watchers_for(root: Node, settings: Settings) -> list[Watcher]:
 
 def execution(root: Node, settings: Settings) -> Execution:
     settings = in_force(settings)
+    if settings.engine == "spark" or any(hasattr(scan.source, "on_spark") for scan in scans(root)):
+        from panewise.cluster.run import SparkExecution
+
+        return SparkExecution(root, settings, watchers_for(root, settings))
     return Execution(root, settings, watchers_for(root, settings))
 
 
 def write(root: Node, settings: Settings, sink: Sink) -> Summary:
-    if in_force(settings).engine == "spark":
-        from panewise.cluster.run import write_on_spark
-
-        return write_on_spark(root, in_force(settings), sink)
     return execution(root, settings).write(sink)

@@ -14,6 +14,7 @@ from panewise.api.lingering import lingering
 from panewise.columns.schema import conform
 from panewise.connectors.sinks import sink_for
 from panewise.errors import UsageError, import_extra
+from panewise.operators.python_rows import rows_from
 from panewise.plan.node import Node, scans
 from panewise.runtime.dataflow import SavedJob
 from panewise.runtime.endpoints import Sink
@@ -77,7 +78,7 @@ class Results:
 
     def __iter__(self) -> Iterator[Row]:
         for rows in self.batches():
-            yield from rows.to_pylist()
+            yield from rows_from(rows)
 
     async def __aiter__(self) -> AsyncIterator[Row]:
         import asyncio
@@ -90,7 +91,7 @@ class Results:
         batches, loop, thread = execution.results(), asyncio.get_running_loop(), ThreadPoolExecutor(1)
         try:
             while (rows := await loop.run_in_executor(thread, next, batches, None)) is not None:
-                for row in rows.to_pylist():
+                for row in rows_from(rows):
                     yield row
         finally:
             execution.control.stop.set()
@@ -113,6 +114,12 @@ class Results:
     def to_polars(self) -> Any:
         """Run to the end of the input, and return all results as a Polars DataFrame."""
         return import_extra("polars", "polars").from_arrow(self.to_arrow())
+
+    def to_spark(self, schema: Any = None) -> Any:
+        """The results as a streaming DataFrame, for a stream that reads one. `schema` overrides the columns' types."""
+        from panewise.cluster.frames import to_spark
+
+        return to_spark(self.plan, launch.in_force(self.settings), schema)
 
     def explain(self, at: Any = None) -> str:
         """The plan in plain words, what it costs, and advice. `at` asks which windows hold that instant."""

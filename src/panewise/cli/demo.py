@@ -1,9 +1,6 @@
 """`panewise demo`."""
 
 import ast
-from functools import partial
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,11 +16,8 @@ if TYPE_CHECKING:
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the examples. An editable install runs from the repository, where they lie beside src/.
 _EXAMPLES = next(filter(Path.is_dir, [_PACKAGE / "examples"]), _PACKAGE.parents[1] / "examples")
-_DEMOS = (
-    *("top_searches", "page_views", "cpu_average", "vehicle_trips"),
-    *("rate_limit", "any_hour", "ratings", "api_billing"),
-)
-_MINUTES_WITH_UI = "100000"  # about a day of ours: a dashboard is there to be watched
+_DEMOS = ("top_searches", "cpu_average", "page_views", "vehicle_trips", "rate_limit", "any_hour", "ratings")
+_FOR_A_DASHBOARD = ["100000", "20"]  # minutes to play, and how fast: it is there to be watched
 
 
 def demo(
@@ -55,34 +49,13 @@ def demo(
 
 def _rank_searches(file: Path, options: dict[str, Any]) -> None:
     """Run the example's plan, with bars in place of its table."""
-    from rich.live import Live
-
     from panewise.api.results import Results
+    from panewise.cli.bars import Bars
+    from panewise.connectors.sinks import BlackholeSink
 
     plans: list[Node] = []
     o.lay_over({}, divert=plans.append)
-    o.run_file(file, [_MINUTES_WITH_UI] if options["ui"] else [])
-    o.lay_over(options, progress=False)
-    ranking = Results(plans[0])
-    with Live(auto_refresh=False) as screen:
-        show = (
-            partial(screen.update, refresh=True)
-            if screen.console.is_terminal
-            else partial(screen.console.print, highlight=False)
-        )
-        show("Starting. The very first run takes a few seconds to compile.")
-        for batch in ranking.batches():
-            for _, rows in groupby(batch.to_pylist(), itemgetter("window_end")):
-                show(_bars(list(rows)))
-    to_standard_error(f"{ranking.summary}. Next: panewise demo --source, or panewise demo --list")
-
-
-def _bars(rows: list[dict[str, Any]]) -> str:
-    start, end, most = rows[0]["window_start"], rows[0]["window_end"], rows[0]["searches"]
-    lines = [f"[bold]Top searches from {start:%H:%M:%S} to {end:%H:%M:%S}[/] (generated, and sped up)"]
-    for place, row in enumerate(rows, 1):
-        bar = "#" * round(40 * row["searches"] / most)
-        lines.append(
-            f"{place:3}  {row['keyword']:16}{row['searches']:6,}  [{'yellow' if place == 1 else 'cyan'}]{bar}[/]"
-        )
-    return "\n".join(lines) + "\n"
+    o.run_file(file, _FOR_A_DASHBOARD if options["ui"] else [])
+    o.lay_over(options, watcher=Bars)
+    Results(plans[0], sink=BlackholeSink()).write()
+    to_standard_error("to see how it is done: panewise demo --source. For more: panewise demo --list")

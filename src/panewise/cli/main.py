@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -112,8 +111,8 @@ def main() -> None:
     except PanewiseError as error:
         to_standard_error(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # so that the flush at exit stays quiet
-        sys.exit(128 + signal.SIGPIPE)
+    except SystemExit as leaving:
+        # Typer ends quietly when a reader such as `head` has had enough, but calls it a failure.
+        sys.exit(0 if isinstance(leaving.__context__, BrokenPipeError) else leaving.code)
     finally:
         gc.freeze()  # spares the interpreter a last, useless collection

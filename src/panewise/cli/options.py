@@ -57,7 +57,7 @@ _READING = ("watermark", "idle", "tz", "time_unit", "time_format")
 _SETTINGS = ("rejects", "ui", "checkpoint", "checkpoint_every", "memory", "threads", "engine", "master")
 
 
-def lay_over(options: dict[str, Any], *, progress: bool = True, **more: Any) -> None:
+def lay_over(options: dict[str, Any], **more: Any) -> None:
     """Make a command's options win over what the jobs that it runs say."""
     from panewise.api.launch import OVERRIDES, Overrides
     from panewise.cli.progress import ProgressBar
@@ -73,9 +73,9 @@ def lay_over(options: dict[str, Any], *, progress: bool = True, **more: Any) -> 
     settings, reading = (
         {name: options[name] for name in names if options.get(name) is not None} for names in (_SETTINGS, _READING)
     )
-    shown = progress and sys.stderr.isatty()
-    watcher = partial(ProgressBar, prints_results=not options.get("output")) if shown else None
-    OVERRIDES.set(Overrides(settings, tables, reading, options.get("output"), options.get("format"), watcher, **more))
+    if sys.stderr.isatty():
+        more.setdefault("watcher", partial(ProgressBar, prints_results=not options.get("output")))
+    OVERRIDES.set(Overrides(settings, tables, reading, options.get("output"), options.get("format"), **more))
 
 
 def run_file(job: Path, arguments: list[str]) -> None:

@@ -15,7 +15,7 @@ from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger
 from panewise.operators.holding import Holding
 from panewise.operators.stored import restored, stored
 from panewise.operators.taped import Columns, TapedOperator, record
-from panewise.windows.grid import NEVER
+from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.kinds import Count, Trailing
 from panewise.windows.windowing import Windowing
 
@@ -123,7 +123,8 @@ class TrailingWindows(_Frames):
             self._ledger.reject(batch, np.flatnonzero(late), "late")
             batch = batch.take(np.flatnonzero(~late))
         self._ledger.accepted += len(batch)
-        self._watermark = max(self._watermark, batch.watermark - self._lag_ms)
+        ended = batch.watermark >= FOREVER  # later steps must hear of the end as such, with no lag
+        self._watermark = FOREVER if ended else max(self._watermark, batch.watermark - self._lag_ms)
         if not self._at_once:
             self._held.add(batch.rows, batch.times)
         for rows, times in [(batch.rows, batch.times)] if self._at_once else self._held.release(self._watermark):

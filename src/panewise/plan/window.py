@@ -54,6 +54,10 @@ class Window(Node):
                 f"The rows have no time, which is needed for {windowing.kind}. "
                 "Name its column with read(..., time='ts'), or pass time=PROCESSING_TIME."
             )
+        if windowing.ttl and windowing.ttl.time == "event" and not any(stamp.time for stamp in self._stamps):
+            raise UsageError(
+                "The rows have no time for the ttl to follow. Name one, or use Ttl(..., time='processing')."
+            )
         if windowing.empty and choice.operator != "panes":
             reason = choice.why if choice.operator == "general" else "these windows exist only where there are rows"
             raise UsageError(f"empty=True cannot be used here: {reason}.")

@@ -71,6 +71,8 @@ class Checkpoints(Outlet):
         self._manifest, self.job_id = manifest, manifest["id"]
         if manifest["epoch"]:
             flow.restore(SavedJob(manifest["shared"], [self._read_stage(stage) for stage in manifest["stages"]]))
+            if all(inlet.ended for inlet in flow.inlets):
+                flow.notices(f"this job has finished. To run it afresh, remove {self._store.folder} and the output")
         else:
             flow.rejects.restore(manifest["rejects"], replaying=flow.replayable)
 

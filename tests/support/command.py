@@ -1,0 +1,24 @@
+"""The installed command, run as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+ENVIRONMENT = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
+def launch(*arguments, **options):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([BIN / "panewise", *map(str, arguments)], text=True, **pipes | options)
+
+
+def panewise(*arguments, given="", **options):
+    command = [BIN / "panewise", *map(str, arguments)]
+    return subprocess.run(command, input=given, capture_output=True, text=True, timeout=300, check=False, **options)
+
+
+def rows_in(text):
+    return [json.loads(line) for line in text.splitlines()]
