@@ -27,7 +27,10 @@ def is_frame(thing: Any) -> bool:
 
 
 def originals_in(rows: pa.RecordBatch, indices: Ints, name: str, first: int) -> list[Original]:
-    taken = rows.take(column_of(indices))
+    try:
+        taken = rows.take(column_of(indices))
+    except pa.ArrowNotImplementedError:  # views of text, as Polars gives
+        taken = pa.concat_batches([rows.slice(0, 0), *(rows.slice(index, 1) for index in indices.tolist())])
     columns = [values_in(field, column) for field, column in zip(taken.schema, taken.columns, strict=True)]
     return [
         Original(f"{name}row {first + index + 1}", plain(dict(zip(rows.schema.names, values, strict=True))))

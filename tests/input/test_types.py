@@ -1,0 +1,211 @@
+"""Types are not guessed wrong, wherever the input is cut."""
+
+import json
+import random
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from support.inputs import T0, column, rows_of, summed, totals
+
+from panewise import PanewiseError, Tumbling, agg, read, sql
+
+NINE = datetime(2026, 3, 14, 9, tzinfo=UTC)
+
+
+def csv_of(values):
+    return "ts,v\n" + "".join(f"{T0},{value}\n" for value in values)
+
+
+def typed(values):
+    return [(type(value), value) for value in values]
+
+
+@pytest.mark.parametrize("size", [16, 1 << 20])
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["7", "007"], ["7", "007"]),
+        (["1", "2.5"], [1.0, 2.5]),
+        (["", "1", "n/a", "-3"], [None, 1, None, -3]),
+        (["NA", "null", "US", ""], ["NA", "null", "US", None]),
+        (["1", "12E3"], ["1", "12E3"]),
+        (["9223372036854775807", "-9223372036854775808"], [2**63 - 1, -(2**63)]),
+        (["1", "9223372036854775808", "92233720368547758090"], ["1", "9223372036854775808", "92233720368547758090"]),
+        (["9007199254740993", "0.5"], ["9007199254740993", "0.5"]),
+        (["0.5", "9007199254740993"], ["0.5", "9007199254740993"]),
+        (["true", "", "FALSE"], [True, None, False]),
+        (["+4915112345678", "1"], ["+4915112345678", "1"]),
+    ],
+)
+def test_a_value_that_is_passed_on_loses_nothing(saved, block, size, texts, values):
+    block(size)
+    assert typed(column(saved(csv_of(texts)))) == typed(values)
+
+
+def test_keys_stay_apart_when_their_column_turns_to_text(saved, block):
+    block(64)
+    stream = read(saved(csv_of(["7"] * 50 + ["007", "7"])), time="ts").key_by("v").window(Tumbling("1h"))
+    assert {row["v"]: row["n"] for row in rows_of(stream.aggregate(n=agg.count()))} == {"7": 51, "007": 1}
+
+
+def test_a_late_fraction_is_not_rounded(saved, block):
+    block(4096)
+    stream = read(saved(csv_of([1] * 5000 + [2.5])), time="ts").window(Tumbling("1h"))
+    assert [row["total"] for row in rows_of(stream.aggregate(total=agg.sum("v")))] == [5002.5]
+
+
+def test_compared_numbers_stay_numbers(saved):
+    def greatest(values):
+        return rows_of(read(saved(csv_of(values)), time="ts").window(Tumbling("1h")).aggregate(m=agg.max("v")))[0]["m"]
+
+    assert greatest(["9", "10", "08"]) == 10
+    assert greatest(["apple", "pear", "7"]) == "pear"
+    with pytest.raises(PanewiseError, match="line 2: 'oops'"):
+        greatest(["oops", "9", "10"])
+
+
+def test_numbers_are_read_as_python_reads_them(saved):
+    chance = random.Random(1)
+    spellings = ["{!r}", "{:.2f}", "{:.17g}", "{:e}", "{:+.4f}", "{:.25f}"]
+    texts = [
+        chance.choice(spellings).format(chance.uniform(-1, 1) * 10 ** chance.randint(-30, 15)) for _ in range(5000)
+    ]
+    texts += [".5", "5.", "1e5", "-0", "inf", " 7 ", "00012"]
+    assert summed(saved(csv_of(texts))) == list(map(float, texts))
+
+
+@pytest.mark.parametrize("text", ["1e", "1e+", "1.2.3", "0x10", "--1", "+", ".", "1 2", "1e999", "9" * 30, "1.5x"])
+def test_a_near_number_is_no_number(saved, text):
+    with pytest.raises(PanewiseError, match=r"line 3.*not a number"):
+        summed(saved(csv_of(["1", text])))
+
+
+def test_a_live_field_may_be_absent_then_null_then_whole_then_fractional():
+    job = totals(read(time="ts", watermark="0s")).configure(notice=lambda text: None).start()
+    for fields in [{}, {"v": None}, {"v": 1}, {"v": 2.5}, {"v": "4"}, {"v": 1}]:
+        job.push({"ts": T0, "k": "a", **fields})
+    assert [(row["n"], row["total"]) for row in job.close()] == [(6, 8.5)]
+
+
+@pytest.mark.parametrize(("count", "size"), [(3, 8), (3, 1 << 20), (300, 1 << 20)])
+def test_nested_fields_can_be_used(saved, block, count, size):
+    block(size)
+    inner = [None, {"price": 1, "tags": []}, {"price": 2.5, "tags": ["a"], "by": {"id": "007"}}]
+    path = saved("".join(json.dumps({"ts": T0, "o": inner[i % 3]}) + "\n" for i in range(count)), "in.jsonl")
+    stream = read(path, time="ts").window(Tumbling("1h")).aggregate(total=agg.sum("o.price"), by=agg.max("o.by.id"))
+    assert [(row["total"], row["by"]) for row in rows_of(stream)] == [(3.5 * count / 3, "007")]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        T0 // 1000, T0, T0 * 1000, T0 * 10**6, T0 / 1000, str(T0), f"{T0 // 1000}.000", "2026-03-14T09:00:00Z",
+        "2026-03-14T17:00+08:00", "2026-03-14 03:30:00.000000000 -0530", "2026-03-14T04:00:00-05", "20260314T090000Z",
+        "14/Mar/2026:10:00:00 +0100", "Sat, 14 Mar 2026 09:00:00 GMT", "2026-03-14 09:00:00 UTC", NINE,
+        NINE.astimezone(timezone(timedelta(hours=8))), Decimal(T0),
+    ],
+)  # fmt: skip
+def test_every_way_to_write_an_instant(written):
+    assert column([{"v": written}], time="v") == [NINE]
+    assert column([{"v": T0}, {"v": "2026-03-14T09:00:00Z"}, {"v": written}], time="v") == [NINE] * 3
+
+
+def test_times_are_read_as_python_reads_them(saved):
+    chance = random.Random(2)
+    moments = [
+        datetime(2, 1, 1, tzinfo=timezone(timedelta(minutes=chance.randint(-900, 900))))
+        + timedelta(milliseconds=chance.randrange(9990 * 365 * 86_400_000))
+        for _ in range(3000)
+    ]
+    assert column(saved(csv_of(moment.isoformat(chance.choice("T ")) for moment in moments)), time="v") == moments
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["2026-13-01", "2025-02-29", "2026-03-14T24:01", "2026-03-14T09:60", "2026-03-14T", "2026-03-14Z", "26-03-14",
+     "2026-03-14T09:00:00+8", "2026-03-14 09:00 CST", "2026-03-14T09:00:00+01:00Z", "09:00:00", "true"],
+)  # fmt: skip
+def test_a_near_time_is_no_time(text):
+    with pytest.raises(PanewiseError, match=r"row 1.*time_format"):
+        column([{"v": text}], time="v")
+
+
+def test_the_first_time_decides_between_instants_and_zoneless_times():
+    both = [{"v": "2026-03-14T09:00:00Z"}, {"v": "2026-03-14 17:00:00"}]
+    assert column(both, time="v", tz="Asia/Shanghai") == [NINE] * 2
+    assert column(both[::-1], time="v", tz="Asia/Shanghai") == [datetime(2026, 3, 14, 17)] * 2
+    assert column([{"v": date(2026, 3, 14)}], time="v") == [datetime(2026, 3, 14)]
+
+
+def test_a_unit_is_inferred_only_when_one_is_plausible():
+    with pytest.raises(PanewiseError, match=r"25 in column 'v'.*time_unit"):
+        column([{"v": 25}], time="v")
+    assert column([{"v": -1.5}], time="v", time_unit="s") == [datetime(1969, 12, 31, 23, 59, 58, 500_000, UTC)]
+    with pytest.raises(PanewiseError, match="outside the years"):
+        column([{"v": T0}], time="v", time_unit="s")
+
+
+def test_a_computed_time_is_read_like_any_other():
+    rows = [{"day": "14.03.2026", "at": "09:00Z"}, {"day": None, "at": "x"}]
+    rejects = []
+    stream = read(rows, time="day || ' ' || \"at\"".replace('"', "`")).window(Tumbling("1h")).aggregate(n=agg.count())
+    assert [row["window_start"] for row in rows_of(stream, rejects=rejects.append)] == [NINE]
+    assert [(reject.reason, reject.row) for reject in rejects] == [("no time", rows[1])]
+
+
+def test_a_frame_may_hold_any_kind_of_column():
+    frame = pa.table(
+        {
+            "ts": pa.array([T0 * 10**6 + 1] * 2, pa.timestamp("ns", "Asia/Tokyo")),
+            "k": pa.array(["a", "a"]).dictionary_encode(),
+            "v": pa.array([200, 100], pa.uint8()),
+        }
+    )
+    assert [list(row.values())[::2] for row in rows_of(totals(read(frame, time="ts")))] == [[NINE, "a", 300]]
+
+
+def declared(path, kind, rejects=None):
+    form = path.suffix[1:].removesuffix("l")
+    lenient = f", '{form}.ignore-parse-errors' = 'true'" if rejects is not None else ""
+    options = f"'connector' = 'filesystem', 'path' = '{path}', 'format' = '{form}'{lenient}"
+    stream = sql(f"CREATE TABLE t (n INT, v {kind}) WITH ({options}); SELECT v FROM t")
+    return [row["v"] for row in rows_of(stream, rejects=None if rejects is None else rejects.append)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts", "values", "bad"),
+    [
+        ("STRING", ["007", "1.50"], ["007", "1.50"], []),
+        ("INT", ["007", ""], [7, None], ["2.5", "2147483648", "x"]),
+        ("BIGINT", ["9007199254740993"], [2**53 + 1], ["0.5"]),
+        ("DOUBLE", ["1", "n/a"], [1.0, None], ["x"]),
+        ("DECIMAL(4, 2)", ["1.005", "-3", ""], [Decimal("1.01"), Decimal("-3.00"), None], ["100", "x"]),
+        ("BOOLEAN", ["TRUE", "false"], [True, False], ["maybe"]),
+        ("DATE", ["2026-03-14"], [date(2026, 3, 14)], ["2026-03-32"]),
+        ("TIMESTAMP(3)", ["2026-03-14 09:00:00.5"], [datetime(2026, 3, 14, 9, 0, 0, 500_000)], ["soon"]),
+    ],
+)
+def test_a_declared_type_is_strict(saved, kind, texts, values, bad):
+    rejects = []
+    path = saved("".join(f"1,{text}\n" for text in texts + bad))
+    assert typed(declared(path, kind, rejects)) == typed(values)
+    assert [reject.row["v"] for reject in rejects] == bad
+
+
+@pytest.mark.parametrize("count", [1, 200])
+def test_a_declared_decimal_keeps_every_digit_of_a_json_number(saved, count):
+    path = saved('{"v": 12345678901234567.89}\n{"v": 0.1}\n' * count, "in.jsonl")
+    assert declared(path, "DECIMAL(20, 2)") == [Decimal("12345678901234567.89"), Decimal("0.10")] * count
+
+
+def test_declared_nested_types(saved):
+    rejects = []
+    path = saved('{"v": {"a": 1, "b": ["x", 2]}}\n{"v": {"a": "x"}}\n{"v": 3}\n{}\n', "in.jsonl")
+    assert declared(path, "ROW<a INT, b ARRAY<STRING>>", rejects) == [{"a": 1, "b": ["x", "2"]}, None]
+    assert len(rejects) == 2
+    assert declared(saved('{"v": {"a": 1}}\n{"v": {"b": 2}}\n', "in.jsonl"), "MAP<STRING, INT>") == [
+        [("a", 1)],
+        [("b", 2)],
+    ]
