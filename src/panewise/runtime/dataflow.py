@@ -73,6 +73,10 @@ class Dataflow:
     def advance(self, inlet: Inlet, now: int, watermark: int = NEVER) -> Iterator[pa.RecordBatch]:
         """Pass time without rows. The watermark FOREVER ends the input."""
         inlet.ended |= watermark >= FOREVER
+        if inlet.ended:
+            blank = {each.scan for each in self.inlets if each.ended and each.intake.blank}
+            for node, stage in self.stages.items():
+                stage.blank = [blank.issuperset(scans(source)) for source in node.inputs]
         return self._flow(inlet.scan, Batch(NO_COLUMNS, NO_INTS, NO_INTS, watermark, now, progress=inlet.progress))
 
     def _flow(self, node: Node, batch: Batch) -> Iterator[pa.RecordBatch]:

@@ -49,6 +49,11 @@ class Intake:
         if self._declared is not None:
             self._take_names(self._declared.names)
 
+    @property
+    def blank(self) -> bool:
+        """Whether the input has shown neither a row nor a header."""
+        return not (self._names or self.read)
+
     def prepare(self, piece: Piece) -> Prepared:
         """Parse a piece and do what can be done without knowing earlier pieces. Safe on several threads at once."""
         parsed = _NO_ROWS if piece.parse is None else piece.parse()

@@ -40,6 +40,7 @@ class Stage:
         self.node, self.ledger, self._build = node, ledger, build
         self.operator: Operator | None = None
         self.watermark = NEVER  # of its output
+        self.blank = [False] * len(node.inputs)  # the inputs that ended with no row or header, and so lack no column
         self._live = any(scan.source.live for scan in scans(node))
         self._watermarks = [NEVER] * len(node.inputs)
         self._layouts: list[Layout | None] = [None] * len(node.inputs)
@@ -124,7 +125,10 @@ class Stage:
             try:
                 return self._build(self.node, layouts, self.ledger)
             except UnknownColumn as unknown:
-                bare = [all(column.name in self._absent for column in layout.schema) for layout in layouts]
+                bare = [
+                    blank or all(column.name in self._absent for column in layout.schema)
+                    for blank, layout in zip(self.blank, layouts, strict=True)
+                ]
                 may_appear = self._live or not isinstance(self.node, Stamp)
                 sides = [
                     side
