@@ -46,6 +46,7 @@ class Stage:
         self._layouts: list[Layout | None] = [None] * len(node.inputs)
         self._absent: dict[str, bool] = {}  # columns taken as null while they are missing, and whether they still are
         self._unknown: UnknownColumn | None = None
+        self._has_rows = False  # an empty input lacks every column, and that is no mistake
         self._waiting: list[tuple[int, Batch]] = []  # rows that came before every input had shown its layout
         self._journal: list[tuple[int, Batch]] | None = None
         self._journal_bytes = 0
@@ -69,7 +70,9 @@ class Stage:
                 self._waiting.append((side, batch))
             yield replace(batch, rows=NO_COLUMNS, times=NO_INTS, marks=NO_INTS, ids=None, watermark=NEVER)
         else:
-            if batch.watermark >= FOREVER and self._unknown and self._absent[self._unknown.name] and not self._live:
+            self._has_rows |= len(batch) > 0
+            final = batch.watermark >= FOREVER and self._has_rows and not self._live
+            if final and self._unknown and self._absent[self._unknown.name]:
                 raise self._unknown
             yield from self._run(batch, side)
         self._watermarks[side] = max(self._watermarks[side], batch.watermark)
