@@ -82,9 +82,10 @@ class Driver:
                 yield from self.flow.advance(inlet, self._now, FOREVER)
                 self.steps += 1
             else:
-                if piece.parse and self._unanswered_since is None:
-                    self._unanswered_since = time.monotonic()
+                results = self.flow.results
                 yield from self.flow.feed(inlet, prepared, self._now)
+                if piece.parse and self._unanswered_since is None and self.flow.results == results:
+                    self._unanswered_since = time.monotonic()  # only now, as the first rows may wait for compiling
                 self.steps += bool(piece.parse) or piece.position != inlet.position
                 inlet.position = piece.position
                 if piece.fraction is not None:
