@@ -93,7 +93,7 @@ class FailingDisk:
     def rename(self, source, target):
         if self.fails():
             raise OSError(errno.EIO, os.strerror(errno.EIO))
-        self.undo_rename = target, target.read_bytes() if target.exists() else None
+        self.undo_rename = target, source, target.read_bytes() if target.exists() else None
         if source in self.durable_sizes:
             self.durable_sizes[target] = self.durable_sizes.pop(source)
         self.real["rename"](source, target)
@@ -103,8 +103,10 @@ class FailingDisk:
             if path.exists():
                 os.truncate(path, self.rng.randint(size, path.stat().st_size))
         if self.undo_rename and self.rng.random() < 0.5:
-            target, before = self.undo_rename
-            target.unlink() if before is None else target.write_bytes(before)
+            target, source, before = self.undo_rename
+            target.rename(source)
+            if before is not None:
+                target.write_bytes(before)
 
 
 @pytest.mark.parametrize("first_run", [True, False])

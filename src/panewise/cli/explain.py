@@ -34,7 +34,7 @@ def explain(
     from panewise.plan.explain import explain
 
     if query and not file and query.endswith((".py", ".sql")) and "\n" not in query:
-        query, file = None, Path(query)
+        file, query = Path(query), None
     plans: list[Node] = []
     o.lay_over(context.params, divert=plans.append)
     if file and file.suffix == ".py" and not query:
