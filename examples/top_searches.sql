@@ -1,5 +1,5 @@
 -- The top ten searches of the last 5 minutes, every 30 seconds.
--- "weather" leads until 10:07, when a third of all searches turn to "eclipse". A minute passes in under a second.
+-- "weather" leads until 10:07, when a third of all searches turn to "eclipse".
 CREATE TABLE searches (
   i INT,
   ts AS TIMESTAMPADD(SECOND, i / 40, TIMESTAMP '2026-01-05 10:00:00'),

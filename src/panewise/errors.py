@@ -27,6 +27,13 @@ class UnknownColumn(UsageError):
         return f"There is no column {self.name!r}.{hint} The columns are: {listed}.{self.where}"
 
 
+class UnknownTable(UsageError):
+    """A query names a table that it was not given. The arguments are the name and the message."""
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
 class InputError(PanewiseError):
     """The input cannot be read, or holds a value that cannot be computed with."""
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from panewise.cli import options as o
-from panewise.errors import PanewiseError, UsageError
+from panewise.errors import PanewiseError, UnknownTable, UsageError
 from panewise.runtime.notices import to_standard_error
 
 if TYPE_CHECKING:
@@ -30,7 +30,6 @@ def explain(
     ] = None,
 ) -> None:
     """Say what a job does, draw its windows, and give advice. No input is read."""
-    from panewise.api.entry import statements
     from panewise.plan.explain import explain
 
     if query and not file and query.endswith((".py", ".sql")) and "\n" not in query:
@@ -40,12 +39,32 @@ def explain(
     if file and file.suffix == ".py" and not query:
         _collect(file, context.args, plans)
     else:
-        plans += [stream.plan for stream in statements(o.script_of(query, file), {})]
+        plans += _planned(o.script_of(query, file))
     if not plans:
         raise UsageError("There is nothing to explain: no query, and no stream that is printed, written or iterated.")
     for number, plan in enumerate(plans, 1):
         heading = f"Job {number} of {len(plans)}\n\n" if len(plans) > 1 else ""
         print("\n" * (number > 1) + heading + explain(plan, at))
+
+
+def _planned(script: str) -> list["Node"]:
+    """The plans of a script. A table that is neither declared nor given is taken to be a finite one."""
+    from panewise.api.entry import statements
+    from panewise.connectors.memory_source import IterableSource
+    from panewise.connectors.options import Options
+
+    class NotGiven(IterableSource):
+        def __str__(self) -> str:
+            return "a table that has no --table or CREATE TABLE yet"
+
+    tables: dict[str, NotGiven] = {}
+    while True:
+        try:
+            return [stream.plan for stream in statements(script, tables)]
+        except UnknownTable as unknown:
+            if unknown.args[0] in tables:  # the script drops it
+                raise
+            tables[unknown.args[0]] = NotGiven([], Options())
 
 
 def _collect(job: Path, arguments: list[str], plans: list["Node"]) -> None:

@@ -103,7 +103,7 @@ class _Server(ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
         self.pages = pages
-        bound = ipaddress.ip_address(self.server_address[0])
+        bound = ipaddress.ip_address(str(self.server_address[0]))
         self._private = bound.is_loopback
         self._names = {"localhost", host} | (set() if self._private else {socket.gethostname().lower()})
         shown = "localhost" if bound.is_unspecified else f"[{host}]" if ":" in host else host

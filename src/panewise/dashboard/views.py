@@ -12,7 +12,7 @@ from panewise.dashboard import columns
 from panewise.runtime.endpoints import Shape
 
 _RANKINGS, _PLACES = 120, 20
-_SESSIONS, _LANES = 2000, 14
+_SESSIONS, _LANES, _BARS = 2000, 14, 250
 _ROWS, _COLUMNS = 30, 24
 
 
@@ -66,7 +66,7 @@ def timeline(table: pa.Table, shape: Shape) -> dict[str, Any] | None:
         "keys": keys,
         "measures": measures,
         "lanes": list(map(columns.shown, lanes)),
-        "sessions": sessions,
+        "sessions": sessions[-_BARS:],
         "zone": columns.zone_of(table, end),
         "others": len(latest) > _LANES,
     }
@@ -81,6 +81,10 @@ def latest(table: pa.Table, shape: Shape) -> dict[str, Any]:
     order = np.argsort(-columns.times(table, bound), kind="stable") if bound else reversed(range(len(rows)))
     return {
         "columns": list(map(columns.clipped, names)),
-        "numeric": [is_number(table[name].type) for name in names],
+        "kinds": [_kind(table[name].type) for name in names],
         "rows": [rows[row] for row in order],
     }
+
+
+def _kind(kind: pa.DataType) -> str:
+    return "number" if is_number(kind) else "time" if pa.types.is_timestamp(kind) else ""

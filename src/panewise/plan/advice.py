@@ -44,7 +44,7 @@ def _about_bounds(kind: Aligned) -> Iterator[str]:
             f"For local days, name your zone, as in {way}."
         )
     if kind.overlap < 1:
-        yield f"The step is longer than the size, so {1 - kind.overlap:.0%} of the time is in no window. Are they swapped?"
+        yield f"The step exceeds the size, so {1 - kind.overlap:.0%} of the time is in no window. Are they swapped?"
 
 
 def _about_totals(root: Node, step: Window) -> Iterator[str]:
@@ -78,6 +78,7 @@ def _has_threshold(root: Node, step: Window) -> bool:
             roles = {
                 name.casefold() for name in (shape.start, shape.end, shape.rank, shape.firing, *shape.keys) if name
             }
+            roles.add(str(node.where).casefold())  # it lists its own text, which might be a column's name
             if any(name.casefold() not in roles for name, _ in node.where.uses(Use.VALUE)):
                 return True
     return False

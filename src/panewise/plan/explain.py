@@ -152,6 +152,6 @@ def _faster(windowing: Windowing) -> Iterator[str]:
     interpreted = {type(own).__name__: None for own in functions if not isinstance(own, str) and not own.compiles}
     if interpreted:
         when = "then put" if choice.operator == "general" else "put"
-        yield f"{when} @compiled on {', '.join(interpreted)}, which runs in Python, if its accumulator holds only numbers"
+        yield f"{when} @compiled on {', '.join(interpreted)}, now interpreted, if its accumulator is only numbers"
     if "percentile" in functions:
         yield "use approx_percentile in place of an exact median or percentile"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from panewise.connectors.sources import source_for
-from panewise.errors import did_you_mean
+from panewise.errors import UnknownTable, did_you_mean
 from panewise.plan.assign import Assign
 from panewise.plan.node import Node, Scan
 from panewise.plan.relational import Star
@@ -34,7 +34,7 @@ def look_up(catalog: Catalog, table: syntax.Named) -> Node | Declared | View:
     if table.name.casefold() not in catalog:
         way_out = did_you_mean(table.name, catalog) or f" Use CREATE TABLE, or give --table {table.name}=SOURCE."
         known = f" The tables are: {', '.join(map(repr, catalog))}." if catalog else ""
-        raise table.place.error(f"There is no table {table.name!r}.{way_out}{known}")
+        raise UnknownTable(table.name, table.place.error(f"There is no table {table.name!r}.{way_out}{known}"))
     return catalog[table.name.casefold()]
 
 
@@ -104,8 +104,8 @@ class Planner:
                 )
         assert isinstance(table, syntax.Sorted)
         whole = syntax.Select(((Term("STAR"), None),), table.query, table.place)
-        select, names, added = sortable(table, table.query if isinstance(table.query, syntax.Select) else whole)
-        return sorted_by(table, self._select(select, catalog), names, added)
+        select, keys, added = sortable(table, table.query if isinstance(table.query, syntax.Select) else whole)
+        return sorted_by(table, self._select(select, catalog), keys, added)
 
     def _union(self, parts: list[Node], place: Place) -> Node:
         if len(parts) == 1:

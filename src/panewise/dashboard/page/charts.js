@@ -56,7 +56,7 @@ function paint(keys) {
   }
 }
 
-export function curves(view, measure) {
+export function curves(view, measure, running) {
   paint(view.series.map(({ key }) => key));
   const across = (from, to) => view.gap && to - from > view.gap;
   const datasets = view.series.map(({ key, points }) => {
@@ -70,7 +70,7 @@ export function curves(view, measure) {
       backgroundColor: `${colour}1c`,
       pointBackgroundColor: colour,
       fill: view.series.length === 1 && "start",
-      borderWidth: (own.length > 250 ? 0.09 : 0.14) * rem(),
+      borderWidth: (own.length > 250 ? 0.11 : 0.15) * rem(),
       borderJoinStyle: "round",
       pointRadius: own.map((_, i) => (own.length <= 30 || i === own.length - 1 || alone(i) ? 0.17 * rem() : 0)),
       segment: { borderDash: inGap([2, 5]), borderColor: inGap(`${colour}66`) },
@@ -82,20 +82,21 @@ export function curves(view, measure) {
   const room = min === max ? SECOND : 0;
   const counted = { type: "linear", bounds: "data", grid: GRID, ticks: { precision: 0, maxRotation: 0, padding: 8 } };
   const x = view.axis ? timeAxis(view.zone, min - room, max + room) : counted;
-  const whole = datasets.every(({ data }) => data.every(({ y }) => Number.isInteger(y)));
-  const ticks = { padding: 8, maxTicksLimit: 7, precision: whole ? 0 : undefined };
+  const ys = datasets.flatMap(({ data }) => data.map(({ y }) => y));
+  const ticks = { padding: 8, maxTicksLimit: 7, precision: ys.every(Number.isInteger) ? 0 : undefined };
+  const beginAtZero = Math.min(...ys) < Math.max(...ys) / 2;
   const callbacks = {
     title: ([{ raw }]) => (view.axis ? moment(raw.x, view.zone) : `Result ${number(raw.x)}`),
     label: ({ dataset, raw }) => ` ${dataset.label || view.measures[measure]}: ${number(raw.y)}`,
   };
   draw($("#chart"), "line", { datasets }, {
-    scales: { x, y: { grid: GRID, border: { display: false }, ticks } },
+    scales: { x, y: { grid: GRID, border: { display: false }, ticks, beginAtZero } },
     layout: { padding: { right: 8 } },
     interaction: { mode: "nearest", axis: "x", intersect: false },
     plugins: { tooltip: { callbacks } },
   });
   fill($("#legend"), datasets.map(({ label, data, borderColor }) => {
-    const last = data.length ? number(data.at(-1).y) : "NULL";
+    const last = running && data.at(-1)?.x === max ? number(data.at(-1).y) : "";
     const item = element("li", "", element("span", "", label || view.measures[measure]), element("b", "", last));
     item.style.setProperty("--colour", borderColor);
     return item;

@@ -24,8 +24,7 @@ function showJob({ job, finished, fraction, waiting, books }) {
   fill($("#plan"), job.plan.map((step) => element("li", "", step)));
   if (finished) showPhase("Finished");
   else showPhase("Live", job.live ? "Live" : fraction === null ? "Running" : `Read ${Math.floor(100 * fraction)}%`);
-  $("#waiting").hidden = !waiting;
-  $("#waiting").textContent = `No window has fired lately: ${waiting}.`;
+  $("#waiting").textContent = $("#waiting").title = waiting ? `Nothing fires for now: ${waiting}.` : "";
   $("#blank").textContent = results.table ? "These results have no number to draw. The table shows them."
     : finished ? "The job ended with no results."
     : books.read ? "Rows are arriving. The first results come when a window closes."
@@ -80,7 +79,7 @@ function showView() {
       view.axis ? `at each ${view.axis}` : "in order of result",
       view.others && `the ${view.series.length} leading keys`,
       view.partial && "earlier results are not shown");
-    curves(view, measure);
+    curves(view, measure, !ended);
   } else if (kind === "timeline") {
     showHeading(`Sessions${keys && ` by ${keys}`}`, view.others ? `the ${view.lanes.length} keys with the latest ones` : "the latest ones");
     timeline(view);
@@ -89,18 +88,27 @@ function showView() {
     const chosen = view.rankings.findLastIndex(({ bounds }) => String(bounds) === pinned);
     const index = chosen < 0 ? last : chosen;
     Object.assign($("#scrubber"), { max: last, value: index });
-    showHeading(`Top ${keys || "results"} by ${view.by}`, stretch(view.rankings[index].bounds, view.zone));
+    showHeading(`${keys || "results"} ranked by ${view.by}`, stretch(view.rankings[index].bounds, view.zone));
     ranking(view.rankings[index], view.rankings[index - 1]);
   } else {
     showHeading("");
   }
 }
 
+// A phone has room only for the part of a time that tells the rows apart, so the rest is marked as `wide`.
+function timeCell(text, daily) {
+  const [, date, time, offset] = text.match(/^(.+)T([\d:.]+)(.*)$/) ?? [];
+  if (!time) return [text];
+  const wide = (part) => element("span", "wide", part);
+  return daily ? [date, wide(` ${time}${offset}`)] : [wide(`${date} `), time, wide(offset)];
+}
+
 function showTable() {
-  const { columns = [], numeric = [], rows = [] } = results.table ?? {};
-  const row = (tag, cells) => element("tr", "", ...cells.map((cell, i) => element(tag, numeric[i] ? "number" : "", cell)));
-  fill($("#latest thead"), [row("th", columns)]);
-  fill($("#latest tbody"), rows.map((cells) => row("td", cells)));
+  const { columns = [], kinds = [], rows = [] } = results.table ?? {};
+  const daily = columns.map((_, i) => rows.every((row) => row[i].includes("T00:00:00")));
+  const cell = (text, i) => element("td", kinds[i], ...(kinds[i] === "time" ? timeCell(text, daily[i]) : [text]));
+  fill($("#latest thead"), [element("tr", "", ...columns.map((name, i) => element("th", kinds[i], name)))]);
+  fill($("#latest tbody"), rows.map((row) => element("tr", "", ...row.map(cell))));
 }
 
 async function poll() {
@@ -113,11 +121,12 @@ async function poll() {
     showPhase(ended ? "Finished" : "Disconnected");
     return;
   }
+  const news = state.results || ended !== state.finished;
   ended = state.finished;
   results = state.results ?? results;
   showJob(state);
   showTiles(state);
-  if (state.results) {
+  if (news) {
     showView();
     showTable();
   }

@@ -10,13 +10,17 @@ function movement(key, place, earlier) {
   return before > place ? ["up", `▲ ${before - place}`] : before < place ? ["down", `▼ ${place - before}`] : ["", ""];
 }
 
+function newRow() {
+  const track = element("span", "track", element("span", "bar"));
+  return element("li", "", element("i"), element("span", "key"), track, element("b"), element("em"));
+}
+
 export function ranking({ places }, earlier) {
   const greatest = Math.max(...places.map(([, value]) => Math.abs(value))) || 1;
   const kept = new Map();
   places.forEach(([key, value], place) => {
     const id = kept.has(key) ? place : key; // a key may hold several places
-    const row = rows.get(id) ?? $("#ranking").appendChild(element("li", "",
-      element("i"), element("span", "key"), element("span", "track", element("span", "bar")), element("b"), element("em")));
+    const row = rows.get(id) ?? $("#ranking").appendChild(newRow());
     const [rank, name, , amount, moved] = row.children;
     [rank.textContent, name.textContent] = [place + 1, key];
     amount.textContent = value === null ? "NULL" : number(value);
@@ -28,6 +32,7 @@ export function ranking({ places }, earlier) {
   });
   for (const [id, row] of rows) if (!kept.has(id)) row.remove();
   rows = kept;
-  $("#ranking").style.setProperty("--places", places.length);
-  $("#ranking").style.setProperty("--digits", Math.max(...[...rows.values()].map((row) => row.children[3].textContent.length)));
+  const longest = (column) => Math.max(...[...rows.values()].map((row) => row.children[column].textContent.length));
+  const sizes = { places: places.length, letters: longest(1), digits: longest(3) };
+  for (const [name, size] of Object.entries(sizes)) $("#ranking").style.setProperty(`--${name}`, size);
 }
