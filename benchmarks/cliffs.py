@@ -62,7 +62,7 @@ def measure(bench: Bench, name: str, events: int, repeat: int) -> Run:
         runs = []
         for index in range(repeat):
             command = [bench.panewise, *python_job(job, source), "--output", f"{scratch}/{index}.parquet"]
-            done = Process(command, log, bench.args.timeout).wait()
+            done = Process(command, log, bench.args.timeout, bench.env).wait()
             runs.append(Run("panewise", name, events, done.failure or "ok", done.seconds, rss_mb=done.rss_mb))
             if done.failure:
                 break
@@ -81,7 +81,7 @@ def main() -> int:
     print(header(*names, "check"), flush=True)
     costs, wrong = {}, False
     for name in dict.fromkeys(["hop10", *args.workloads]):
-        start = measure(bench, name, STARTUP_EVENTS, 2)
+        start = measure(bench, name, STARTUP_EVENTS, 3)
         run = measure(bench, name, bench.size, args.repeat) if start.ok else start
         run.startup, wrong = start.seconds, wrong or not run.ok
         net = cost = relative = ""

@@ -31,7 +31,7 @@ from run import STARTUP_EVENTS, Bench, python_job, read_parquet, shared_argument
 from workloads import FLUSH_MS, START_MS, WATERMARK_MS, WORKLOADS, Workload
 
 Figure = tuple[str, str]  # what was measured, and what was found
-POLLED, POLL_SECONDS = ("/metrics",), 0.25
+POLLED, POLL_SECONDS = ("/state", "/metrics"), 0.5  # as often as the page asks
 
 
 def require(status: str) -> None:
@@ -47,8 +47,9 @@ def verify(w: Workload, events: Path, results: pa.Table | Path, scratch: Path) -
     require("ok" if got and (got.rows, got.checksum) == want else f"WRONG (want {want}, got {got})")
 
 
-def launch(bench: Bench, *words: object, **options: object) -> Process:
-    return Process([bench.panewise, *words], bench.work / "logs" / "figure.log", bench.args.timeout, **options)
+def launch(bench: Bench, *words: object, env: dict[str, str] | None = None, **options: object) -> Process:
+    log = bench.work / "logs" / "figure.log"
+    return Process([bench.panewise, *words], log, bench.args.timeout, bench.env | (env or {}), **options)
 
 
 def read_jsonl(text: bytes) -> pa.Table:
@@ -140,6 +141,8 @@ def startup(bench: Bench, scratch: Path) -> Iterator[Figure]:
         return seconds
 
     for name in ("hop1", "session", "topn"):
+        # Installing a package compiles its bytecode, so the first run ever finds that done.
+        require(launch(bench, *sql_job(WORKLOADS[name], source)).wait().failure)
         cold, *warm = (first_result(WORKLOADS[name]) for _ in range(1 + bench.args.repeat))
         yield f"launch to first result, {name}", f"{min(warm):.2f} s; first run ever {cold:.2f} s"
 
@@ -163,12 +166,13 @@ def overhead(bench: Bench, scratch: Path, options: Callable[[Path], contextlib.A
         got, want = read_parquet(w, folder / "out" / "*.parquet"), bench.expected(w, events, FLUSH_MS)
         require("ok" if got and (got.rows, got.checksum) == want else f"WRONG (want {want}, got {got})")
         fastest[variant, events] = min(done.summary_seconds, fastest.get((variant, events), np.inf))
-    whole = [fastest[variant, bench.size] for variant in (no_options, options)]
-    net = [fastest[variant, bench.size] - fastest[variant, STARTUP_EVENTS] for variant in (no_options, options)]
-    return (
-        f"{net[1] / net[0] - 1:+.1%} net of start-up ({net[1]:.2f} s against {net[0]:.2f}); "
-        f"{whole[1] / whole[0] - 1:+.1%} in all ({whole[1]:.2f} s against {whole[0]:.2f})"
-    )
+    whole = [fastest[variant, bench.size] for variant in (options, no_options)]
+    net = [fastest[variant, bench.size] - fastest[variant, STARTUP_EVENTS] for variant in (options, no_options)]
+
+    def compared(ours: float, plain: float) -> str:
+        return f"{ours / plain - 1:+.1%} ({ours:.2f} s against {plain:.2f})" if min(ours, plain) > 0 else "too short"
+
+    return f"net of start-up {compared(*net)}; from launch {compared(*whole)}"
 
 
 def checkpoint(bench: Bench, scratch: Path) -> Iterator[Figure]:

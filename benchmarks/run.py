@@ -96,6 +96,7 @@ class Bench:
         with self.csv.open("rb") as file:
             blocks = iter(lambda: file.read(1 << 20), b"")
             self.events = sum(block.count(b"\n") for block in blocks) - 1
+        self.env = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(self.work / "pycache")}
         self.size = min(args.events or self.events, self.events)
         self.panewise = self.program(PEERS["panewise"])
 
@@ -170,12 +171,7 @@ class Bench:
             if peer.package == "panewise":
                 job = python_job(peer.name, source) if w.name == "udf" else sql_job(w, source)
                 command = [program, *job, *peer.options, "--output", output]
-            env = {
-                "BENCH_STOP_AFTER_MS": str(stop_after),
-                "PYTHONDONTWRITEBYTECODE": "",
-                "PYTHONPYCACHEPREFIX": str(self.work / "pycache"),
-                "TMPDIR": scratch,
-            }
+            env = self.env | {"BENCH_STOP_AFTER_MS": str(stop_after), "TMPDIR": scratch}
             launched = time.time()
             done = Process(command, log, self.args.timeout, env).wait()
             run.status, run.seconds = done.failure, done.seconds
@@ -282,7 +278,7 @@ def peer_arguments(peers: Iterable[str]) -> argparse.ArgumentParser:
     parser = shared_arguments(timeout=120)
     add = parser.add_argument
     add("--peers", nargs="*", choices=PEERS, default=list(peers))
-    add("--startups", type=int, default=2, help="start-up runs per peer; the fastest counts")
+    add("--startups", type=int, default=3, help="start-up runs per peer; the first fills caches, the fastest counts")
     add("--json", type=Path, help="append each run to this JSON Lines file, and report on all that it holds")
     return parser
 

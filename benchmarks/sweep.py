@@ -49,6 +49,7 @@ def plot(runs: list[Run], path: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, parents=[peer_arguments(LINES)])
     parser.add_argument("--plot", type=Path, default=ROOT.parent / "docs" / "overlap.svg")
+    parser.set_defaults(startups=2)
     args = parser.parse_args()
     if unknown := [peer for peer in args.peers if peer not in LINES]:
         parser.error(f"LINES gives no prefixes for {', '.join(unknown)}")
