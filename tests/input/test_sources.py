@@ -202,6 +202,14 @@ def test_a_deleted_file_gives_up_its_last_line(saved, monkeypatch):
         assert tail.take(1) == ["b"]
 
 
+def test_a_file_replaced_by_a_longer_copy_is_not_read_again(saved):
+    path = saved("v\na\n")
+    with listening(path, follow=True) as tail:
+        assert tail.take(1) == ["a"]
+        saved("v\na\nb\n", "new").replace(path)
+        assert tail.take(1) == ["b"]
+
+
 def test_a_followed_file_that_was_rewritten_is_refused(saved):
     with listening(saved("v\na\n"), follow=True) as tail:
         tail.take(1)

@@ -266,10 +266,10 @@ class ValueReader(Reader):
                 findings.notice(
                     f"Column {self.name!r} began as text, so its numbers are compared as text. CAST it if need be."
                 )
-            if known == _FLOAT:
+            if _is_number(known):
                 findings.notice(
-                    f"Column {self.name!r} held numbers and now holds text, so an earlier 1.50 stays '1.5'. "
-                    "If its spelling matters, declare it as text."
+                    f"Column {self.name!r} held numbers, and is text from here on; an earlier 1.50 stays '1.5'. "
+                    "To prevent that, declare its type or compute with it."
                 )
             self._kind = TEXT
             return column if kind == TEXT else as_text(pa.field("", kind), column)

@@ -54,27 +54,32 @@ class _Tail:
             self._at, self._skip = (0, self._cutter.offset) if options.encoding else (self._cutter.offset, 0)
 
     def _attach(self, candidates: list[str]) -> bool:
-        """Open the first of these files that holds what has been read."""
-        self.close()
+        """Turn to the first of these files that holds what has been read."""
         for path in candidates:
             with suppress(OSError):
-                self.file = open(path, "rb", buffering=0)  # noqa: SIM115
-                if self.intact():
-                    self.saved = {**self.saved, "path": path, "inode": os.fstat(self.file.fileno()).st_ino}
+                file = open(path, "rb", buffering=0)  # noqa: SIM115
+                if self._holds(file):
+                    self.close()
+                    self.file, self.saved = file, {**self.saved, "path": path, "inode": os.fstat(file.fileno()).st_ino}
                     return True
-            self.close()
+                file.close()
         return False
 
-    def find(self) -> bool:
-        """Open the file, wherever in its folder it now is."""
-        with suppress(OSError):
-            if os.stat(self.saved["path"]).st_ino == self.saved["inode"] and self._attach([self.saved["path"]]):
-                return True
-        return self._attach(self._beside())
-
-    def intact(self) -> bool:
+    def _holds(self, file: BinaryIO | None) -> bool:
         size = self.saved["size"]
-        return self.file is not None and (not size or _edges(self.file, size) == self.saved["edges"])
+        return file is not None and (not size or _edges(file, size) == self.saved["edges"])
+
+    def find(self, others: list["_Tail"]) -> bool:
+        """Have the file open, wherever in its folder it now is."""
+        path = self.saved["path"]
+        if self.file and self._holds(self.file):
+            if not os.fstat(self.file.fileno()).st_nlink:  # it may have been replaced by a longer copy
+                self._attach([path])
+            return True
+        with suppress(OSError):
+            if os.stat(path).st_ino == self.saved["inode"] and self._attach([path]):
+                return True
+        return self._attach(self._beside({other.saved["inode"] for other in others if other is not self}))
 
     def close(self) -> None:
         if self.file:
@@ -89,7 +94,7 @@ class _Tail:
         while self._cutter and self._at < status.st_size:
             self.file.seek(self._at)
             block = self.file.read(cutting.BLOCK)
-            if not block or not self.intact():
+            if not block or not self._holds(self.file):
                 return
             self._at, self.grew_at = self._at + len(block), time.monotonic()
             self._reach(self._at)
@@ -126,12 +131,13 @@ class _Tail:
         if self._cutter:
             yield from self._placed(self._cutter.finish())
 
-    def _beside(self) -> list[str]:
-        """Where the file may be now, likeliest first. One of which nothing has been read is known only by its inode."""
-        path, inode = self.saved["path"], self.saved["inode"]
-        with suppress(OSError), os.scandir(os.path.dirname(path) or ".") as entries:
-            found = {os.path.join(os.path.dirname(path), e.name): e.inode() for e in entries if e.is_file()}
-            likely = [other for other in found if self.saved["size"] or found[other] == inode]
+    def _beside(self, taken: set[int]) -> list[str]:
+        """Where the file may be now, likeliest first. A header alone is too common to know a copy by."""
+        path, inode, folder = self.saved["path"], self.saved["inode"], os.path.dirname(self.saved["path"])
+        telling = self._cutter.past_header if self._cutter else self.saved["size"]
+        with suppress(OSError), os.scandir(folder or ".") as entries:
+            found = {os.path.join(folder, entry.name): entry.inode() for entry in entries if entry.is_file()}
+            likely = [p for p, its in found.items() if its == inode or (its not in taken and (telling or p == path))]
             return sorted(likely, key=lambda other: (found[other] != inode, other != path))
         return []
 
@@ -175,7 +181,7 @@ class FollowedSource(Source):
     def _resume(self, tails: list[_Tail], control: Control) -> None:
         for tail in list(tails):
             path = tail.saved["path"]
-            if not tail.find():
+            if not tail.find(tails):
                 if tail.saved["size"] and os.path.exists(path):
                     raise CheckpointError(
                         f"The input {path} has changed since the checkpoint, and no file beside it holds what was "
@@ -196,7 +202,7 @@ class FollowedSource(Source):
             if tail.saved["inode"] in listed and listed[tail.saved["inode"]][1] == tail.stamp:
                 tail.unnamed_at = None
                 continue
-            found = tail.intact() or tail.find()
+            found = tail.find(tails)
             if found:
                 yield from tail.pieces()
                 self._spare_handles(tails)

@@ -4,6 +4,7 @@ import numpy as np
 
 from panewise.columns.arrays import Bytes, Floats, Ints
 from panewise.kernels.jit import kernel
+from panewise.kernels.scanning import SHORT, last_digits, lowest_bit
 
 EMPTY = 0
 WHOLE = 1  # written as Python would write it
@@ -16,6 +17,7 @@ CODE = 7  # a fraction whose spelling may matter: 01.5, 12E3
 WORD = 8
 
 _POWERS = 10.0 ** np.arange(23)
+_TENS = 10 ** np.arange(SHORT + 1)
 _MOST = 2**63 - 1
 
 
@@ -29,6 +31,27 @@ def read_numbers(offsets: Ints, data: Bytes, forms: Bytes, wholes: Ints, floats:
     seen = unfinished = 0
     for row in range(len(forms)):
         at, end = offsets[row], offsets[row + 1]
+        if 0 < end - at < SHORT <= end:  # a short cut for the commonest forms, 123 and 1.23
+            digits, strays = last_digits(data, end, end - at)
+            after = SHORT - 1 - lowest_bit(strays | 1 << SHORT)
+            before, zero_led = end - at - after - 1, data[np.uint64(at)] == 48
+            if not (strays & (strays - 1)) | (zero_led & (before > 1)) | (after == 3):
+                if not strays:
+                    forms[row], wholes[row], floats[row], seen = WHOLE, digits, digits, seen | 1 << WHOLE
+                    continue
+                if data[np.uint64(at + before)] == 46 and before:
+                    digits -= (
+                        9
+                        * _TENS[np.uint64(after)]
+                        * np.intp(np.uint64(digits) // np.uint64(_TENS[np.uint64(after + 1)]))
+                    )
+                    forms[row], wholes[row], floats[row], seen = (
+                        POINT,
+                        digits,
+                        digits / _POWERS[np.uint64(after)],
+                        seen | 1 << POINT,
+                    )
+                    continue
         form, digits, value = EMPTY, 0, 0.0
         if at < end:
             sign = data[np.uint64(at)]

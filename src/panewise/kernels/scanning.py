@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import extending, types
 
-intrinsic: Callable[[Any], Callable[..., int]] = extending.intrinsic
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 
 BLOCK = 64
 SHORT = 16
@@ -18,15 +18,18 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, coun
     return builder.bitcast(builder.gep(first, [index]), ir.VectorType(_BYTE, count).as_pointer())
 
 
+def _spread(builder: Any, byte: Any, count: int) -> Any:
+    one = builder.insert_element(ir.VectorType(_BYTE, count)(None), builder.trunc(byte, _BYTE), _WORD(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), count)(None))
+
+
 @intrinsic
 def matches(typing: Any, data: Any, at: Any, wanted: Any) -> Any:
     """Bit i says whether `data[at + i]` is the wanted byte. `BLOCK` bytes must be there to read."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         block = builder.load(_address(context, builder, data, arguments[0], arguments[1], BLOCK), align=1)
-        lanes = ir.Constant(ir.VectorType(ir.IntType(32), BLOCK), None)
-        one = builder.insert_element(ir.Constant(block.type, None), builder.trunc(arguments[2], _BYTE), _WORD(0))
-        return builder.bitcast(builder.icmp_unsigned("==", block, builder.shuffle_vector(one, one, lanes)), _WORD)
+        return builder.bitcast(builder.icmp_unsigned("==", block, _spread(builder, arguments[2], BLOCK)), _WORD)
 
     return types.int64(data, types.int64, types.int64), generate
 
@@ -46,3 +49,31 @@ def copy_short(typing: Any, data: Any, at: Any, into: Any, put: Any) -> Any:
         builder.store(block, _address(context, builder, into, arguments[2], arguments[3], SHORT), align=1)
 
     return types.void(data, types.int64, into, types.int64), generate
+
+
+@intrinsic
+def last_digits(typing: Any, data: Any, end: Any, count: Any) -> Any:
+    """The last `count` of the `SHORT` bytes before `end` as a number, and a bit for each that is no digit.
+
+    Such a byte counts as 0. Bit i stands for `data[end - SHORT + i]`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, end, count = arguments
+        block = builder.load(_address(context, builder, data, array, builder.sub(end, _WORD(SHORT)), SHORT), align=1)
+        value = builder.sub(block, block.type([ord("0")] * SHORT))
+        inside = builder.icmp_unsigned("<", block.type([*range(SHORT)][::-1]), _spread(builder, count, SHORT))
+        strays = builder.and_(inside, builder.icmp_unsigned(">", value, block.type([9] * SHORT)))
+        value = builder.select(builder.xor(inside, strays), value, block.type(None))
+        for bits in (8, 16, 32):  # neighbours pair up into lanes twice as wide
+            lanes = ir.VectorType(ir.IntType(2 * bits), SHORT * 4 // bits)
+            value = builder.bitcast(value, lanes)
+            high = builder.mul(builder.and_(value, lanes(2**bits - 1)), lanes(10 ** (bits // 8)))
+            value = builder.add(high, builder.lshr(value, lanes(bits)))
+        high, low = (builder.extract_element(value, _WORD(lane)) for lane in (0, 1))
+        strays = builder.zext(builder.bitcast(strays, ir.IntType(SHORT)), _WORD)
+        return context.make_tuple(
+            builder, signature.return_type, [builder.add(builder.mul(high, _WORD(10**8)), low), strays]
+        )
+
+    return types.UniTuple(types.int64, 2)(data, types.int64, types.int64), generate

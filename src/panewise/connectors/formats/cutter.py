@@ -13,6 +13,7 @@ from panewise.operators.contract import Original
 from panewise.runtime.endpoints import Parsed
 
 BLOCK = 4 << 20
+_MOST_LINES = 1 << 18  # in a piece, since a line that is rejected takes far more memory than its bytes
 Parse = Callable[[], Parsed]
 _NOT_TEXT = {
     codecs.BOM_UTF16_LE: NOT_UTF8,
@@ -57,6 +58,10 @@ class Cutter:
     def place(self) -> list[Any]:
         return [self.offset, self._line, self._learnt, self._returns]
 
+    @property
+    def past_header(self) -> bool:
+        return self._line > bool(self._learnt)
+
     def feed(self, block: bytes) -> Iterator[Parse]:
         if not (self.offset or self._held):
             self._returns = b"\n" not in block and b"\r" in block.rstrip(b"\r\0")
@@ -66,7 +71,7 @@ class Cutter:
             data = b"".join([*self._waiting, block])
             self._waiting, self._held = [], 0
             while len(data) > LONGEST_RECORD and (size := data.rfind(b"\n", 0, LONGEST_RECORD) + 1) > 0:
-                yield self._piece(data, size)  # a quote that is still open will not be closed
+                yield from self._pieces(data, size)  # a quote that is still open will not be closed
                 data = data[size:]
             block, end = data, data.find(b"\n")
             if (len(block) if end < 0 else end) >= LONGEST_RECORD:
@@ -96,7 +101,7 @@ class Cutter:
         size = 0 if self._learnt is None else len(data) if last else self._format.cut(data)
         self._waiting, self._held = [data[size:]] if size < len(data) else [], len(data) - size
         if size or (starting and self._learnt is not None):
-            yield self._piece(data, size)
+            yield from self._pieces(data, size)
 
     def _begin(self, data: bytes) -> bytes:
         for magic, cause in _NOT_TEXT.items():
@@ -111,8 +116,14 @@ class Cutter:
         self.offset, self._line = self.offset + start, self._line + count_lines(data, start)
         return data[start:]
 
-    def _piece(self, data: bytes, size: int) -> Parse:
+    def _pieces(self, data: bytes, size: int) -> Iterator[Parse]:
+        lines = count_lines(data, size)
+        if lines > _MOST_LINES and (half := self._format.cut(data[: size // 2])):
+            yield from self._pieces(data[:half], half)
+            yield from self._pieces(data[half:size], size - half)
+            return
         name, first = self._name, self._line + 1
-        chunk = Chunk(data, size, count_lines(data, size), lambda line: f"{name}, line {first + line}")
-        self.offset, self._line = self.offset + size, self._line + chunk.lines
-        return partial(self._format.parse, chunk, self._needs)
+        self.offset, self._line = self.offset + size, self._line + lines
+        yield partial(
+            self._format.parse, Chunk(data, size, lines, lambda line: f"{name}, line {first + line}"), self._needs
+        )
