@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support.command import launch, panewise, rows_in
+from support.command import launch, panewise, rows_in, said
 from support.servers import free_port
 
 QUERY = "SELECT window_end, k, COUNT(*) n FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND) GROUP BY window_start, window_end, k"
@@ -32,7 +32,7 @@ def test_rejects_are_kept_and_named_even_if_nobody_asked(tmp_path):
         "sql", QUERY, "--table", "t=t.csv", "--watermark", "1s", env=os.environ | {"XDG_STATE_HOME": str(tmp_path)}
     )
     [kept] = (tmp_path / "panewise").iterdir()
-    assert str(kept) in done.stderr.splitlines()[0]
+    assert str(kept) in said(done.stderr)[0]
     assert json.loads(kept.read_text())["reason"] == "late"
 
 
@@ -67,8 +67,8 @@ def test_a_socket_gives_results_as_rows_come_and_ctrl_c_ends_cleanly():
             job.send_signal(signal.SIGINT)
             out, errors = job.communicate()
     assert (job.returncode, out) == (130, "")
-    assert errors.startswith("panewise: 2 rows read: 1 counted, 1 still open")
-    assert len(errors.splitlines()) == 1
+    [summary] = said(errors)
+    assert summary.startswith("panewise: 2 rows read: 1 counted, 1 still open")
 
 
 def test_a_closed_pipe_ends_cleanly(tmp_path):
@@ -76,7 +76,7 @@ def test_a_closed_pipe_ends_cleanly(tmp_path):
     with launch("sql", QUERY, "--table", "t=t.csv") as job:
         job.stdout.readline()
         job.stdout.close()
-        assert (job.stderr.read(), job.wait()) == ("", 0)
+        assert (said(job.stderr.read()), job.wait()) == ([], 0)
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_table():

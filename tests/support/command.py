@@ -20,5 +20,10 @@ def panewise(*arguments, given="", **options):
     return subprocess.run(command, input=given, capture_output=True, text=True, timeout=300, check=False, **options)
 
 
+def said(errors):
+    """The lines of standard error, apart from the notice of a first run."""
+    return [line for line in errors.splitlines() if "compiling" not in line]
+
+
 def rows_in(text):
     return [json.loads(line) for line in text.splitlines()]

@@ -16,13 +16,15 @@ Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 AnyArray = NDArray[Any]
 _Array = TypeVar("_Array", bound=AnyArray)
+_OFFSET_BYTES = {pa.string().id: 4, pa.binary().id: 4, pa.large_string().id: 8, pa.large_binary().id: 8}
 
 
 def frozen(array: _Array) -> _Array:
     """A read-only view. Numba compiles anew for each mix of writable arguments, so inputs are always read-only."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
+    if array.flags.writeable:
+        array = array.view()
+        array.setflags(False)
+    return array
 
 
 def values_of(column: pa.Array, dtype: DTypeLike) -> AnyArray:
@@ -40,7 +42,9 @@ def _bits(buffer: pa.Buffer, offset: int, count: int) -> Bools:
 def valid_of(column: pa.Array) -> Bools:
     """Which values are not null."""
     if column.null_count in (0, len(column)):
-        return np.full(len(column), not column.null_count)
+        same = np.empty(len(column), np.bool_)
+        same.fill(not column.null_count)
+        return same
     return _bits(column.buffers()[0], column.offset, len(column))
 
 
@@ -53,11 +57,11 @@ def true_of(column: pa.Array) -> Bools:
 
 def bytes_of(column: pa.Array) -> tuple[Ints, Bytes]:
     """The offsets and bytes of a text or binary column, read-only."""
-    if column.type not in (pa.large_string(), pa.large_binary()):
+    if column.type.id not in _OFFSET_BYTES:
         column = column.cast(pa.large_binary())
-    _, offsets, data = column.buffers()
-    starts = np.frombuffer(offsets, np.int64, len(column) + 1, column.offset * 8) if len(column) else np.zeros(1, int)
-    return frozen(starts), frozen(np.frombuffer(data or b"", np.uint8))
+    (_, offsets, data), width = column.buffers(), _OFFSET_BYTES[column.type.id]
+    starts = np.frombuffer(offsets, f"i{width}", len(column) + 1, column.offset * width) if len(column) else np.zeros(1)
+    return frozen(starts.astype(np.int64, copy=False)), frozen(np.frombuffer(data or b"", np.uint8))
 
 
 def _bitmap(flags: Bools | None) -> pa.Buffer | None:

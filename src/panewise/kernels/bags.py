@@ -11,7 +11,7 @@ import numpy as np
 from panewise.columns.arrays import Ints
 from panewise.kernels import treap
 from panewise.kernels.interning import mix
-from panewise.kernels.jit import Record, Records, kernel, step
+from panewise.kernels.jit import AHEAD, Record, Records, kernel, prefetch, step
 from panewise.kernels.tape import ADD, CLEAR, READ, REMOVE, Int32s
 
 NODE = np.dtype([*treap.FIELDS, ("next", np.int32)])  # when hashed, `left` chains a bucket and `up` is the bag
@@ -54,21 +54,53 @@ def play(
         if what < REMOVE and bags.at.used + needed >= len(nodes):
             return line, needed
         node = 0 if what == ADD else bags.lists[which if what == CLEAR else argument] + 0
+        if not bags.at.ordered:
+            _look_ahead(bags, steps, line, offsets, values, node)
         for item in range(needed):
+            previous = node
             if what == ADD:
                 value, count = values[offsets[argument] + item], counts[offsets[argument] + item]
             else:
                 value, count = nodes[node].value, -nodes[node].count if what >= REMOVE else nodes[node].count
                 node = nodes[node].next + 0
-            _change(bags, which, value, count)
+            if what == CLEAR and bags.at.ordered:
+                _free(bags, which, previous)  # a whole tree goes, so none of it need be unlinked
+            else:
+                _change(bags, which, value, count)
         if what == CLEAR:
             bags.lists[which] = 0
+            if bags.at.ordered:
+                bags.roots[which] = 0
     return len(steps), 0
 
 
 @step
 def _bucket(roots: Int32s, which: int, value: int) -> int:
     return mix(mix(which) ^ value) & (len(roots) - 1)
+
+
+@step
+def _look_ahead(bags: Bags, steps: Int32s, line: int, offsets: Ints, values: Ints, node: int) -> None:
+    """Prefetch the buckets, and then the nodes, that the next lookups will read."""
+    for deeper in range(2):
+        later = min(line + (AHEAD >> deeper), len(steps) - 1)
+        is_row = steps[later, 0] == ADD and offsets[steps[later, 2]] < len(values)
+        listed = node
+        while listed or is_row:
+            value = bags.nodes[listed].value if listed else values[offsets[steps[later, 2]]]
+            bucket = _bucket(bags.roots, steps[line if listed else later, 1] + 0, value)
+            if deeper:
+                prefetch(bags.nodes, bags.roots[bucket] + 0)
+            else:
+                prefetch(bags.roots, bucket)
+            listed, is_row = bags.nodes[listed].next * (listed != 0) + 0, False
+
+
+@step
+def _free(bags: Bags, which: int, node: int) -> None:
+    bags.nodes[node].next, bags.at.free = bags.at.free, node
+    bags.at.used -= 1
+    bags.sizes[which] -= 1
 
 
 @step
@@ -89,9 +121,7 @@ def _change(bags: Bags, which: int, value: int, count: int) -> None:
                 nodes[before].left = nodes[node].left
             else:
                 roots[root] = nodes[node].left
-            nodes[node].next, at.free = at.free, node
-            at.used -= 1
-            bags.sizes[which] -= 1
+            _free(bags, which, node)
         return
     node = at.free or at.nodes
     at.nodes += at.free == 0

@@ -11,7 +11,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from panewise.columns.arrays import Bools, Bytes, Ints
-from panewise.kernels.jit import kernel, step
+from panewise.kernels.jit import AHEAD, kernel, prefetch, step
+
+_CACHED_ROWS = 1 << 13
 
 
 def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -48,12 +50,8 @@ def mix(word: int) -> int:
 @step
 def _word(data: Bytes, at: int, end: int) -> int:
     """Up to eight bytes from `at`, with zeros from `end` on."""
-    word = 0
-    if at + 8 <= len(data):
-        word = _load(data, at)
-    else:
-        for index in range(at, end):
-            word |= np.int64(data[index]) << (8 * (index - at))  # type: ignore[assignment]
+    start = min(at, len(data) - 8)  # every array of bytes here has eight at least
+    word: int = _load(data, start) >> (8 * (at - start) & 63)
     return word if end - at >= 8 else word & ((1 << (8 * (end - at))) - 1)
 
 
@@ -75,39 +73,40 @@ def fingerprint(offsets: Ints, data: Bytes, prints: Ints) -> None:
 def intern(
     prints: Ints, valid: Bools, offsets: Ints, data: Bytes, table: Ints, seed: int, count: int,
     kept_offsets: Ints, kept: Bytes, ids: Ints, firsts: Ints,
-) -> int:  # fmt: skip
-    """Fill `ids` with each value's number: 0 for null, and from `count` up for new ones. Returns the new count.
+) -> tuple[int, int]:  # fmt: skip
+    """Fill `ids` with each value's number: 0 for null, and from `count` up for new ones, as many as `firsts` has room for.
 
-    `table` has a power of two of rows (fingerprint, number), at most half in use. `firsts` gets the row of each new
-    value. `offsets` is empty if fingerprints are the values; otherwise the bytes of known values are in `kept`.
+    `table` has a power of two of rows (fingerprint, number). `firsts` gets the row of each new value. `offsets` is
+    empty if fingerprints are the values; otherwise the bytes of known values are in `kept`. Returns how many rows were
+    numbered, and how many values were new.
     """
-    mask, known = len(table) - 1, count
-    for row in range(len(prints)):
-        found = 0
+    mask, new = len(table) - 1, 0
+    for index in range(len(prints)):
+        row, found = np.uint64(index), 0
+        if mask > _CACHED_ROWS and index + AHEAD < len(prints):
+            prefetch(table, mix(prints[row + np.uint64(AHEAD)] ^ seed) & mask)
         if valid[row]:
             wanted = prints[row]
             place = mix(wanted ^ seed) & mask
             while True:
                 found = table[np.uint64(place), 1]
                 if found == 0:
-                    table[place, 0], table[place, 1], firsts[count - known] = wanted, count, row
-                    found, count = count, count + 1
+                    if new == len(firsts):
+                        return index, new
+                    found = count + new
+                    table[place, 0], table[place, 1], firsts[new] = wanted, found, index
+                    new += 1
                     break
                 if table[np.uint64(place), 0] == wanted:
                     if wanted >= 0 or len(offsets) == 0:
                         break
-                    at, end = offsets[row], offsets[row + 1]
-                    if found < known:
-                        same = _same(data, at, end, kept, kept_offsets[found], kept_offsets[found + 1])
-                    else:
-                        same = _same(
-                            data, at, end, data, offsets[firsts[found - known]], offsets[firsts[found - known] + 1]
-                        )
-                    if same:
+                    first = found if found < count else firsts[found - count]
+                    starts, other = (kept_offsets, kept) if found < count else (offsets, data)
+                    if _same(data, offsets[index], offsets[index + 1], other, starts[first], starts[first + 1]):
                         break
                 place = (place + 1) & mask
         ids[row] = found
-    return count
+    return len(prints), new
 
 
 @step

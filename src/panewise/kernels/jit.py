@@ -1,16 +1,38 @@
 """How kernels are compiled. They allocate nothing, so Numba's reference counting is left out."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba import njit
-from numba.extending import register_jitable
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils, event
+from numba.extending import intrinsic, register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # One element of a structured array, which kernels read and write by attribute; and such an array.
 Record = Any
 Records = Any
+
+AHEAD = 12  # how many rows ahead to prefetch
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Explains the pause, the one time that kernels are not found in the cache."""
+
+    has_spoken = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.has_spoken and compiling.data["dispatcher"].py_func.__module__.startswith(__package__):
+            self.has_spoken = True
+            print("panewise: compiling for this machine; later runs will start at once", file=sys.stderr, flush=True)
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: _Function) -> _Function:
@@ -22,4 +44,20 @@ def kernel(function: _Function) -> _Function:
 
 def step(function: _Function) -> _Function:
     """A part of kernels. It is compiled and cached within those that call it."""
-    return cast(_Function, register_jitable(error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(function))
+    options = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(_Function, register_jitable(**options)(function))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the cache, so that the misses of neighbouring rows overlap."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        view = context.make_array(signature.args[0])(context, builder, arguments[0])
+        offset = builder.mul(arguments[1], builder.extract_value(view.strides, 0))
+        address = builder.gep(builder.bitcast(view.data, cgutils.voidptr_t), [offset])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # for reading; keep it near; it is data
+
+    return types.void(array, types.int64), generate

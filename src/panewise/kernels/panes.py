@@ -19,7 +19,7 @@ import numpy as np
 from panewise.columns.arrays import Ints
 from panewise.kernels import heap
 from panewise.kernels.interning import mix
-from panewise.kernels.jit import Record, Records, kernel, step
+from panewise.kernels.jit import AHEAD, Record, Records, kernel, prefetch, step
 from panewise.kernels.tape import (
     ABSORB,
     ADD,
@@ -133,6 +133,9 @@ def run(
         if is_full(tape):
             return row
         key, first, last = keys[row], firsts[row], lasts[row]
+        if row + AHEAD < len(keys):  # on the guess that those rows are in this pane too
+            prefetch(buckets, np.int64(_bucket(buckets, first + last, keys[row + AHEAD])))
+            prefetch(cells, buckets[_bucket(buckets, first + last, keys[row + AHEAD // 2])] + 0)
         if first > last or last <= at.expired:
             skipped[at.skipped] = row
             at.skipped += 1
@@ -215,6 +218,9 @@ def _advance(panes: Panes, tape: Tape, due: int, ending: bool) -> None:
         at.due = max(at.due, due)
         return
     at.due = window
+    if not (at.open_cells or at.empty) and _last(panes.cells[panes.waiting[0, 1]]) == window and _is_alone(panes):
+        _emit_pane(panes, tape)
+        return
     has_front = at.current < at.newest and panes.cells[panes.entered[at.current]].pane <= at.boundary
     sweeping = at.stale or not has_front or at.patch_work > at.open_cells
     _take_in(panes, tape, sweeping)
@@ -225,14 +231,42 @@ def _advance(panes: Panes, tape: Tape, due: int, ending: bool) -> None:
 
 
 @step
+def _is_alone(panes: Panes) -> bool:
+    """Whether only the first of the waiting panes is in the window that is due."""
+    for child in range(1, min(3, panes.at.waiting)):
+        if _first(panes.cells[panes.waiting[child, 1]]) <= panes.at.due:
+            return False
+    return True
+
+
+@step
+def _next_pane(panes: Panes) -> Record:
+    """Move the first waiting pane to the entered ones."""
+    at = panes.at
+    header = panes.entered[at.newest] = panes.waiting[0, 1]
+    heap.pop(panes.waiting, at.waiting)
+    at.waiting -= 1
+    at.newest += 1
+    return panes.cells[header]
+
+
+@step
+def _emit_pane(panes: Panes, tape: Tape) -> None:
+    """A pane that is a whole window, and is in no other, needs no stacks: its cells are the results."""
+    slot = _next_pane(panes).next + 0
+    panes.at.current += 1
+    while slot:
+        result = _result(panes, tape, panes.cells[slot].key + 0, panes.at.due, -1)
+        merge(tape, ~result, slot, 0)
+        bag(tape, READ, slot_bag(slot), result)
+        slot = panes.cells[slot].next + 0
+
+
+@step
 def _take_in(panes: Panes, tape: Tape, sweeping: bool) -> None:
     cells, at = panes.cells, panes.at
     while at.waiting and _first(cells[panes.waiting[0, 1]]) <= at.due:
-        header = panes.entered[at.newest] = panes.waiting[0, 1]
-        heap.pop(panes.waiting, at.waiting)
-        at.waiting -= 1
-        at.newest += 1
-        cell = cells[header].next + 0
+        cell = _next_pane(panes).next + 0
         while cell:
             key = cells[cell].key + 0
             _enter(panes.keys, panes.listed, at, key)

@@ -11,7 +11,7 @@ import numpy as np
 
 from panewise.columns.arrays import Ints
 from panewise.kernels import heap, treap
-from panewise.kernels.jit import Record, Records, kernel, step
+from panewise.kernels.jit import AHEAD, Record, Records, kernel, prefetch, step
 from panewise.kernels.tape import (
     ABSORB,
     ADD,
@@ -119,6 +119,9 @@ def run(
         if row == len(keys):
             break
         key, role = keys[row], max(at.restoring, OPEN)
+        if row + AHEAD < len(keys):
+            prefetch(sessions.roots, _tree(keys[row + AHEAD], role))
+            prefetch(nodes, sessions.roots[_tree(keys[row + AHEAD // 2], role)] + 0)
         slot = held = _search(nodes, sessions.roots[_tree(key, role)] + 0, starts[row], ends[row])
         if slot < 0:
             if ends[row] - 1 + at.lateness <= at.watermark and not at.restoring:

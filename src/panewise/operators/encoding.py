@@ -18,6 +18,7 @@ from panewise.columns.arrays import (
 from panewise.kernels import interning
 
 SIGN = np.int64(-(2**63))
+_PADDING = np.zeros(8, np.uint8)  # kernels read eight bytes at a time
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
@@ -49,7 +50,9 @@ def to_words(column: pa.Array) -> Ints:
     if kind in (pa.null(), pa.bool_()):
         return true_of(column).astype(np.int64)
     if pa.types.is_floating(kind):
-        floats = values_of(column.cast(pa.float64()), np.float64)
+        floats = values_of(column if kind == pa.float64() else column.cast(pa.float64()), np.float64)
+        if len(floats) and floats.min() > 0:  # no sign, zero or NaN to see to
+            return floats.view(np.int64)
         return _flip_negatives(np.where(floats == floats, floats + 0.0, np.nan).view(np.int64))
     if pa.types.is_decimal(kind):
         return values_of(column, "V16").view(np.int64)[::2].copy()
@@ -71,7 +74,8 @@ def from_words(words: Ints, kind: pa.DataType, valid: Bools | None) -> pa.Array:
 
 def to_bytes(column: pa.Array) -> tuple[Ints, Bytes]:
     if not pa.types.is_decimal(column.type):
-        return bytes_of(column.dictionary_decode() if pa.types.is_dictionary(column.type) else column)
+        offsets, data = bytes_of(column.dictionary_decode() if pa.types.is_dictionary(column.type) else column)
+        return offsets, data if len(data) >= 8 else frozen(np.concatenate([data, _PADDING]))
     big_endian = values_of(column, "V16").view(np.uint8).reshape(-1, 16)[:, ::-1].copy()
     big_endian[:, 0] ^= 0x80
     return frozen(np.arange(len(column) + 1) * 16), frozen(big_endian.reshape(-1))
@@ -84,20 +88,21 @@ class Strings:
         self._kind = kind
         self._width = 16 * pa.types.is_decimal(kind)
         self._offsets, self._data, self.count = np.array([0, self._width]), np.zeros(self._width + 8, np.uint8), 1
+        self._arrays = frozen(self._offsets), frozen(self._data)
 
     @property
     def nbytes(self) -> int:
         return 8 * self.count + int(self._offsets[self.count])
 
     def arrays(self) -> tuple[Ints, Bytes]:
-        return frozen(self._offsets), frozen(self._data)
+        return self._arrays
 
     def add(self, offsets: Ints, data: Bytes, rows: Ints) -> None:
         size = int(self._offsets[self.count])
         self._offsets = grown(self._offsets, self.count + len(rows) + 1)
         self._data = grown(self._data, size + int((offsets[rows + 1] - offsets[rows]).sum()) + 8, size)
         interning.gather(offsets, data, frozen(rows), self._offsets[self.count :], self._data)
-        self.count += len(rows)
+        self._arrays, self.count = (frozen(self._offsets), frozen(self._data)), self.count + len(rows)
 
     def column(self, numbers: Ints, valid: Bools | None) -> pa.Array:
         offsets = np.zeros(len(numbers) + 1, np.int64)

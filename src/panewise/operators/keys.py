@@ -12,11 +12,10 @@ from panewise.kernels import interning
 from panewise.operators.encoding import Strings, from_words, is_flat, is_word, to_bytes, to_words
 
 _NO_BYTES = frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint8))
-_STRIDE = 1 << 14  # rows numbered at a time, so that a table needs little room beyond its values
 
 
-def _fingerprints(column: pa.Array) -> tuple[Ints, Ints, Bytes]:
-    if is_word(column.type):
+def _fingerprints(column: pa.Array, are_words: bool) -> tuple[Ints, Ints, Bytes]:
+    if are_words:
         return frozen(to_words(column)), *_NO_BYTES
     offsets, data = to_bytes(column)
     prints = np.empty(len(column), np.int64)
@@ -28,9 +27,9 @@ def key_groups(columns: Sequence[pa.Array], groups: int) -> Ints:
     """Each row's key group. It depends on the keys' values and types alone, in any process."""
     digest = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        digest = (digest ^ (_fingerprints(column)[0] * valid_of(column)).view(np.uint64)) * np.uint64(
-            0x9E3779B97F4A7C15
-        )
+        digest = (
+            digest ^ (_fingerprints(column, is_word(column.type))[0] * valid_of(column)).view(np.uint64)
+        ) * np.uint64(0x9E3779B97F4A7C15)
         digest ^= digest >> np.uint64(32)
     return ((digest * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)) * np.uint64(groups) >> np.uint64(32)).view(
         np.int64
@@ -44,43 +43,33 @@ class Dictionary:
         self._kind, self.count = kind, 1
         self._strings = None if is_word(kind) else Strings(kind)
         self.words = np.zeros(1, np.int64)  # by number, if the values are words
-        self._table = np.zeros((8, 2), np.int64)
+        self._table = np.zeros((1024, 2), np.int64)
         self._seed = int.from_bytes(os.urandom(7))  # no input can be made to crowd one place of the table
 
     @property
     def nbytes(self) -> int:
-        return 48 * self.count + (self._strings.nbytes if self._strings else 8 * self.count)
+        return 96 * self.count + (self._strings.nbytes if self._strings else 8 * self.count)
 
     def numbers(self, column: pa.Array) -> Ints:
-        (prints, offsets, data), valid = _fingerprints(column), frozen(valid_of(column))
+        (prints, offsets, data), valid = _fingerprints(column, not self._strings), frozen(valid_of(column))
         numbers = np.empty(len(column), np.int64)
-        for start in range(0, len(column), _STRIDE):
-            part, known = slice(start, start + _STRIDE), self.count
-            firsts = np.empty(len(numbers[part]), np.int64)
-            if 2 * (known + len(firsts)) > len(self._table):
-                old, self._table = self._table, np.zeros((1 << (2 * (known + len(firsts))).bit_length(), 2), np.int64)
-                if known > 1:
-                    interning.rehash(old, self._table, self._seed)
+        start = 0
+        while start < len(column):
+            known = self.count
+            if 4 * known > len(self._table):  # few probes go past their first place, which the processor can predict
+                old, self._table = self._table, np.zeros((1 << (4 * known).bit_length(), 2), np.int64)
+                interning.rehash(old, self._table, self._seed)
+            firsts = np.empty(min(len(self._table) // 2 - known, len(column)), np.int64)
             kept = self._strings.arrays() if self._strings else _NO_BYTES
-            self.count = interning.intern(
-                prints[part],
-                valid[part],
-                offsets[start:],
-                data,
-                self._table,
-                self._seed,
-                known,
-                *kept,
-                numbers[part],
-                firsts,
-            )
-            if self.count > known:
-                new = firsts[: self.count - known] + start
-                if self._strings:
-                    self._strings.add(offsets, data, new)
-                else:
-                    self.words = grown(self.words, self.count)
-                    self.words[known : self.count] = prints[new]
+            done, new = interning.intern(
+                prints[start:], valid[start:], offsets[start:], data, self._table, self._seed, known, *kept, numbers[start:], firsts
+            )  # fmt: skip
+            if new and self._strings:
+                self._strings.add(offsets, data, firsts[:new] + start)
+            elif new:
+                self.words = grown(self.words, known + new)
+                self.words[known : known + new] = prints[firsts[:new] + start]
+            self.count, start = known + new, start + done
         return numbers
 
     def column(self, numbers: Ints) -> pa.Array:

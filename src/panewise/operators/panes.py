@@ -16,6 +16,8 @@ from panewise.windows.kinds import Aligned
 from panewise.windows.windowing import Windowing
 
 _BEFORE_ALL = -(2**62)
+_FEW_ROWS = 64
+_SPARE_ROWS = 256
 
 
 class PaneWindows(TapedOperator):
@@ -33,6 +35,7 @@ class PaneWindows(TapedOperator):
 
     def _clear(self) -> None:
         super()._clear()
+        self._room = -1  # how many more rows the arrays are known to have room for
         empty, links = self._windowing.empty, np.zeros(1, np.int32)
         at = record(
             panes.HEAD,
@@ -49,10 +52,19 @@ class PaneWindows(TapedOperator):
 
     def _make_room(self, rows: int) -> None:
         """Allow for the worst that so many rows can do, so that the kernel need not check."""
+        self._room -= rows
+        if self._room >= 0:
+            return
+        self._room = _SPARE_ROWS  # a row that comes alone should not pay for all this
+        rows += _SPARE_ROWS
         cells, buckets, keys, listed, waiting, entered, patches, results, at = self._panes
-        key_count, cell_count, used = len(self._keys), int(at["cells"]) + rows, int(self._tape.at["slots"])
+        key_count, cell_count, used = (
+            len(self._keys) + _SPARE_ROWS,
+            int(at["cells"]) + rows,
+            int(self._tape.at["slots"]),
+        )
         pane_count, patch_count = int(at["waiting"] + at["newest"] - at["oldest"]) + rows, int(at["patches"]) + rows
-        firing = 2 * (cell_count + pane_count) + key_count + patch_count + 2 * self._refirings
+        firing = 3 * (cell_count + pane_count) + key_count + patch_count + 2 * self._refirings
         cells = grown(cells, self._reserve(cell_count + 3 * rows + key_count + 1, tape.SLACK + firing), used)
         if len(buckets) < cell_count:
             buckets = np.zeros(2 << cell_count.bit_length(), np.int32)
@@ -70,8 +82,8 @@ class PaneWindows(TapedOperator):
         self, keys: Ints, firsts: Ints, lasts: Ints, marks: Ints, lifted: list[Any]
     ) -> Iterator[tuple[Columns | None, Ints]]:
         """Run the kernel over rows, with `marks` before each and after the last. Yields aggregates with their windows."""
-        dues = frozen(self._grid.due(marks))
-        expiries = frozen(self._grid.due(marks - self._lateness_ms)) if self._lateness_ms else dues
+        dues = self._dues(marks)
+        expiries = self._dues(marks - self._lateness_ms) if self._lateness_ms else dues
         firsts, lasts, ending = frozen(firsts), frozen(lasts), bool(marks[-1] >= FOREVER)
         self._skipped = np.empty(len(keys), np.int64)
         self._panes.at["skipped"] = row = 0
@@ -90,6 +102,16 @@ class PaneWindows(TapedOperator):
             results = self._panes.results[:, : self._tape.at["results"]]
             self._reached = int(marks[-1]) if row > len(keys) else None
             yield self._play(lifted, blame), results
+
+    def _dues(self, marks: Ints) -> Ints:
+        """The last window that each of the rising marks closes. Usually far fewer windows close than rows come."""
+        if len(marks) > _FEW_ROWS:
+            low, high = self._grid.due(marks[[0, -1]])
+            if high - low < len(marks) // 16:
+                windows = np.arange(low, high + 1)
+                turns = marks.searchsorted(self._grid.closing_times(windows[1:]))
+                return frozen(windows.repeat(np.diff(turns, prepend=0, append=len(marks))))
+        return frozen(self._grid.due(marks))
 
     def _process(self, batch: Batch) -> Iterator[Batch]:
         marks = np.empty(len(batch) + 1, np.int64)
@@ -137,7 +159,7 @@ class PaneWindows(TapedOperator):
         at["due"], at["expired"] = self._grid.due(watermark)[0], self._grid.due(watermark - self._lateness_ms)[0]
         at["stale"] = at["restoring"] = 1
         for _, keys, _ in self._parts(tables["owed"]) if "owed" in tables else ():
-            self._make_room(0)
+            self._make_room(len(keys))
             self._panes.keys["listed"][keys] = 1
             self._panes.listed[at["listed"] :][: len(keys)] = keys
             at["listed"] += len(keys)

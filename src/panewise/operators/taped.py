@@ -48,7 +48,7 @@ class TapedOperator(Operator):
     def __init__(self, windowing: Windowing, layout: Layout, ledger: Ledger) -> None:
         self._windowing, self._layout, self._ledger = windowing, layout, ledger
         self._key_fields = [find(layout.schema, key) for key in windowing.keys]
-        self._watermark = NEVER
+        self._watermark, self._needed = NEVER, 0
         self._clear()
 
     def _clear(self) -> None:
@@ -72,8 +72,8 @@ class TapedOperator(Operator):
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
         yield from self._process(batch)
-        needed, held = self._bytes()
-        if held > 4 * needed + _TOLERATED_GARBAGE:
+        self._needed, held = self._bytes()
+        if held > 4 * self._needed + _TOLERATED_GARBAGE:
             snapshot = self.snapshot()
             self._clear()
             self.restore(snapshot)
@@ -91,10 +91,11 @@ class TapedOperator(Operator):
         if snapshot.shared["made"]:
             self._bank.made.restore(snapshot.shared["made"])
         self._load(snapshot.tables)
+        self._needed = self._bytes()[0]
 
     @property
     def state_bytes(self) -> int:
-        return self._bytes()[0]
+        return self._needed
 
     @property
     def _live_slots(self) -> int:

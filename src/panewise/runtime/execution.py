@@ -48,6 +48,7 @@ class Execution:
             every_ms, output = self._settings.checkpoint_every_ms, str(sink or "the caller")
             outlet = Checkpoints(folder, every_ms, driver, output) if folder else Outlet()
             cleanup.callback(outlet.close)
+            cleanup.callback(self.control.stop.set)  # after a failure, do not wait for a server that is down
             cleanup.callback(self._sum_up)
             if sink:
                 delivery = Delivery(

@@ -31,7 +31,9 @@ class _Ruler:
         """The last tick at or before each time."""
         shifted = times_ms - self.offset_ms if self.offset_ms else times_ms
         if not self.step.months:
-            return shifted // self.step.ms
+            # Exact for the 285,000 years that fit a float's 53 bits, and several times as fast as integer division.
+            steps = shifted / self.step.ms
+            return np.floor(steps, out=steps).astype(np.int64)
         months = shifted.view("datetime64[ms]").astype("datetime64[M]").view(np.int64)
         return (months - self.offset_months) // self.step.months
 

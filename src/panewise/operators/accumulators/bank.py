@@ -79,7 +79,7 @@ class Bank:
             moments, _ = self._part(replace(measure, function="var_pop"), Moments)
             return lambda totals: _spread(function, totals[moments])
         if function in ("sum", "avg") or (function in ("min", "max") and is_word(kind)):
-            counts, _ = self._part(replace(measure, function="count"), Counts)
+            counts, _ = self._part(replace(measure, function="count"), partial(Counts, self.rows))
             if function in ("min", "max"):
                 name, extremes = self._part(measure, partial(Extremes, kind, greatest=function == "max"))
                 return lambda totals: extremes.column(totals[name], totals[counts] > 0)
@@ -94,7 +94,7 @@ class Bank:
         return lambda totals: picks.column(totals[name])
 
     def _counts(self, measure: Measure) -> Finisher:
-        name, _ = self._part(measure, Counts)
+        name, _ = self._part(measure, partial(Counts, self.rows))
         return lambda totals: column_of(totals[name])
 
     def _bagged(self, measure: Measure, kind: pa.DataType) -> Finisher:

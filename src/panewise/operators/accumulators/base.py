@@ -1,9 +1,7 @@
 """What every accumulator does."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +10,7 @@ from panewise.columns.arrays import AnyArray, Bools, Ints, grown, true_of, valid
 from panewise.kernels.tape import Int32s
 
 
-@dataclass(frozen=True)
-class Recording:
+class Recording(NamedTuple):
     """A stretch of tape, ready to play."""
 
     merges: Int32s
@@ -23,24 +20,23 @@ class Recording:
     results: int
 
 
-@dataclass(frozen=True)
 class Operands:
     """One aggregate's input, for a batch of rows."""
 
-    rows: pa.RecordBatch
-    first_arrival: int
-    value: pa.Array | None
-    by: pa.Array | None
-    where: pa.Array | None
-
-    @cached_property
-    def taken(self) -> Bools | None:
-        """The rows that count, or None if all do."""
-        deciding = self.value if self.by is None else self.by
-        taken = valid_of(deciding) if deciding is not None and deciding.null_count else None
-        if self.where is None:
-            return taken
-        return true_of(self.where) if taken is None else taken & true_of(self.where)
+    def __init__(
+        self,
+        rows: pa.RecordBatch,
+        first_arrival: int,
+        value: pa.Array | None,
+        by: pa.Array | None,
+        where: pa.Array | None,
+    ) -> None:
+        self.rows, self.first_arrival, self.value, self.by = rows, first_arrival, value, by
+        deciding = value if by is None else by
+        # The rows that count, or None if all do.
+        self.taken: Bools | None = valid_of(deciding) if deciding is not None and deciding.null_count else None
+        if where is not None:
+            self.taken = true_of(where) if self.taken is None else self.taken & true_of(where)
 
     def masked(self, values: AnyArray) -> AnyArray:
         """`values`, with zeros for the rows that do not count."""

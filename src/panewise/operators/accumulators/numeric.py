@@ -7,7 +7,8 @@ from panewise.columns.arrays import AnyArray, Floats, Ints, column_of, frozen, t
 from panewise.errors import InputError
 from panewise.kernels import folds
 from panewise.kernels.tape import Int32s
-from panewise.operators.accumulators.base import ArrayAccumulator, Operands
+from panewise.operators.accumulators.base import ArrayAccumulator, Operands, Recording
+from panewise.operators.contract import NO_INTS
 
 
 def floats_of(column: pa.Array) -> Floats:
@@ -15,13 +16,27 @@ def floats_of(column: pa.Array) -> Floats:
 
 
 class Counts(ArrayAccumulator):
-    def __init__(self) -> None:
+    """A count of values follows the count of rows, at no cost, until it meets a row that it does not count."""
+
+    def __init__(self, leader: "Counts | None" = None) -> None:
         super().__init__(np.int64)
+        self._leader, self._ones, self._latest = leader, NO_INTS, NO_INTS
+
+    def _part_ways(self) -> None:
+        if self._leader:
+            self._slots, self._used, self._leader = self._leader._slots.copy(), self._leader._used, None
 
     def lift(self, operands: Operands) -> Ints:
-        return frozen(
-            np.ones(len(operands.rows), np.int64) if operands.taken is None else operands.taken.astype(np.int64)
-        )
+        if operands.taken is not None:
+            self._part_ways()
+            return frozen(operands.taken.astype(np.int64))
+        if not self._leader and len(self._ones) < len(operands.rows):
+            self._ones = np.ones(2 * len(operands.rows), np.int64)
+        return frozen(self._ones)
+
+    def play(self, tape: Recording, rows: AnyArray) -> AnyArray:
+        self._latest = self._leader._latest if self._leader else super().play(tape, rows)
+        return self._latest
 
     def _fold(self, merges: Int32s, rows: AnyArray) -> None:
         folds.add(merges, self._slots, rows)
@@ -30,10 +45,13 @@ class Counts(ArrayAccumulator):
         return self._slots[slots]
 
     def save(self, slots: Ints) -> pa.Array:
-        return column_of(self._slots[slots])
+        return column_of((self._leader or self).at(slots))
 
     def load(self, saved: pa.Array) -> Ints:
-        return values_of(saved, np.int64)
+        self._latest = values_of(saved, np.int64)
+        if self._leader and not np.array_equal(self._latest, self._leader._latest):
+            self._part_ways()
+        return self._latest
 
 
 class FloatSums(ArrayAccumulator):
