@@ -109,6 +109,11 @@ def test_what_can_never_emit_is_refused_on_a_live_input_and_runs_on_a_file(text)
     assert rows(text, t=T)
 
 
+def test_the_quoted_line_hides_a_password():
+    message = refusal("CREATE TABLE s (a INT) WITH ('password' = 'hunter2')")
+    assert "'password' = '*******'" in message
+
+
 def test_a_live_input_needs_a_watermark():
     assert "needs a watermark" in refusal(f"SELECT * FROM {tumble()}", lambda text: live(text, watermark=None))
 

@@ -55,12 +55,11 @@ def test_value(text):
     assert (row["x"], type(row["x"])) == (VALUES[text], type(VALUES[text]))
 
 
-@pytest.mark.parametrize(
-    "text", ["'); DROP TABLE batch; --", "{0} {1}", '"c0" "now"', "back\\", "%s %d", "`城市`"]
-)
+@pytest.mark.parametrize("text", ["'); DROP TABLE batch; --", "{0} {1}", '"c0" "now"', "back\\", "%s %d", "`城市`"])
 def test_text_stays_text(text):
     literal, name = "'" + text.replace("'", "''") + "'", "`" + text.replace("`", "``") + "`"
-    query = f"""SELECT {name}, SUBSTRING({literal} || {name}, 1) AS both_, CAST(ROW({literal}) AS ROW<{name} STRING>) AS r
+    query = f"""SELECT {name}, SUBSTRING({literal} || {name}, 1) AS both_,
+        CAST(ROW({literal}) AS ROW<{name} STRING>) AS r
         FROM t WHERE {name} = {literal}"""
     assert list(sql(query, t=[{text: text}, {text: "other"}])) == [{text: text, "both_": text * 2, "r": {text: text}}]
 
@@ -86,6 +85,13 @@ def test_untyped_text_is_read_as_its_use_asks(tmp_path):
 def test_nested_fields():
     data = [{"user": {"name": "a", "tags": ["x"]}}, {"user": {"name": "b", "tags": []}}]
     assert rows("SELECT t.user.name, user.tags[1] FROM t WHERE user.name <> 'c'", t=data) == [("a", "x"), ("b", None)]
+
+
+def test_a_nested_field_may_appear_later_but_a_wrong_name_is_an_error():
+    job = live("SELECT user.age FROM t")
+    assert plain(job.push(user={"name": "a"}) + job.push(user={"age": 7})) == [(None,), (7,)]
+    with pytest.raises(PanewiseError, match="Did you mean 'name'"):
+        rows("SELECT user.nme FROM t", t=[{"user": {"name": "a"}}])
 
 
 def test_a_column_that_widens_is_computed_with_rightly():

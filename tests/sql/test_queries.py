@@ -55,7 +55,8 @@ CASES = {
         [("a", 2)],
     ),
     "share of the window": (
-        f"SELECT k, n * 11 / SUM(n) OVER (PARTITION BY {BOUNDS}) FROM ({COUNTS}) WHERE window_start < '2024-01-01 00:00:05'",
+        f"""SELECT k, n * 11 / SUM(n) OVER (PARTITION BY {BOUNDS}) FROM ({COUNTS})
+        WHERE window_start < '2024-01-01 00:00:05'""",
         [("a", 9), ("b", 2)],
     ),
     "star when all is grouped": (
@@ -70,6 +71,12 @@ CASES = {
         "SELECT window.start, k, avg(v) FROM t WHERE k = 'a' GROUP BY window(ts, '20 seconds', \"10 seconds\"), k",
         [(-10, "a", 4.5), (0, "a", 13 / 3), (10, "a", 4.0)],
     ),
+    "ranking in spark's window": (
+        """SELECT k FROM t GROUP BY window(ts, '10 seconds'), k
+        QUALIFY ROW_NUMBER() OVER (PARTITION BY window ORDER BY sum(v) DESC) = 1""",
+        [("a",), ("a",), ("b",)],
+    ),
+    "time as an interval": ("SELECT ts + (ts - TIMESTAMP '2024-01-01 00:00:00') FROM t WHERE v = 2", [(8,)]),
     "spark never truncates": (
         "SELECT avg(CAST(v AS INT)), window_time(window) FROM t GROUP BY window(ts, '1 minute')",
         [(6.2, 59.999)],
@@ -84,6 +91,16 @@ CASES = {
     "window then lookup": (
         f"SELECT window_end, name, SUM(v) FROM {tumble()} w JOIN names n ON w.k = n.k GROUP BY {BOUNDS}, name",
         [(10, "Ann", 9), (20, "Ann", 4)],
+    ),
+    "the time of a join's second table": (
+        """SELECT TUMBLE_END(r.ts, INTERVAL '10' SECOND), COUNT(*) FROM t l JOIN t r ON r.v = 2 * l.v AND l.v > 4
+        GROUP BY TUMBLE(r.ts, INTERVAL '10' SECOND)""",
+        [(30, 1)],
+    ),
+    "a window after sorting": (
+        f"""WITH backwards AS (SELECT * FROM t ORDER BY v DESC LIMIT 4)
+        SELECT window_end, SUM(v) FROM {tumble("backwards")} GROUP BY {BOUNDS}""",
+        [(10, 10), (20, 4), (30, 16)],
     ),
     "full join of finite tables": (
         "SELECT v, name FROM (SELECT * FROM t WHERE v < 3) t FULL JOIN names ON t.k = names.k",
@@ -125,9 +142,16 @@ def test_the_books_balance(name, tmp_path):
     assert books.open == books.rejected == 0
 
 
+def test_columns_of_one_name_are_numbered():
+    joined = "FROM (SELECT k, v FROM t WHERE v = 2) l LEFT JOIN names r ON l.k = r.k"
+    assert list(sql(f"SELECT l.*, r.k {joined}", t=T, names=NAMES)) == [{"k": "b", "v": 2, "k0": None}]
+    assert sql(f"SELECT r.*, v, v {joined}", t=T, names=NAMES).to_arrow().column_names == ["k", "name", "v", "v0"]
+
+
 def test_filtered_rows_still_move_the_watermark():
     job = live(
-        f"WITH a AS (SELECT ts AS at, v FROM t WHERE k = 'a') SELECT SUM(v) FROM {tumble('a', time='at')} GROUP BY {BOUNDS}"
+        f"""WITH a AS (SELECT ts AS at, v FROM t WHERE k = 'a')
+        SELECT SUM(v) FROM {tumble("a", time="at")} GROUP BY {BOUNDS}"""
     )
     assert job.push(events((1, "a", 1))) == []
     assert plain(job.push(events((10, "b", 2)))) == [(1,)]
@@ -201,7 +225,8 @@ def test_flinks_early_and_late_firing():
 
 def test_processing_time():
     job = live(
-        "SELECT TUMBLE_END(pt, INTERVAL '5' SECOND), SUM(v) FROM (SELECT *, PROCTIME() AS pt FROM t WHERE v < 8) GROUP BY TUMBLE(pt, INTERVAL '5' SECOND)",
+        """SELECT TUMBLE_END(pt, INTERVAL '5' SECOND), SUM(v) FROM (SELECT *, PROCTIME() AS pt FROM t WHERE v < 8)
+        GROUP BY TUMBLE(pt, INTERVAL '5' SECOND)""",
         watermark=None,
     )
     assert job.push(T) == []
@@ -210,7 +235,7 @@ def test_processing_time():
 
 def test_a_day_in_shanghai_loses_no_row():
     hours = [{"ts": f"2024-06-{1 + hour // 24:02}T{hour % 24:02}:00:00+08:00"} for hour in range(72)]
-    text = "SELECT window_start, COUNT(*) AS n FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY window_start"
+    text = f"SELECT window_start, COUNT(*) AS n FROM {tumble(seconds=86400)} GROUP BY {BOUNDS}"
     results = list(sql("SET 'table.local-time-zone' = 'Asia/Shanghai';" + text, watermark="1s", t=hours))
     assert results == [{"window_start": datetime(2024, 6, day), "n": 24} for day in (1, 2, 3)]
 

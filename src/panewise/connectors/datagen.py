@@ -27,7 +27,8 @@ def _uniform(numbers: Ints, salt: int) -> Floats:
     mixed = (numbers.astype(np.uint64) + np.uint64(salt << 48)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-    return ((mixed ^ mixed >> np.uint64(31)) >> np.uint64(11)) / 2.0**53
+    uniform: Floats = ((mixed ^ mixed >> np.uint64(31)) >> np.uint64(11)) / 2.0**53
+    return uniform
 
 
 def _number(

@@ -111,4 +111,5 @@ class WholeInput(Operator):
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
         self._ledger.accepted += len(batch)
         times, marks = np.zeros(len(batch), np.int64), np.full(len(batch), NEVER)
-        yield replace(batch, times=times, marks=marks, watermark=FOREVER if batch.watermark >= FOREVER else NEVER)
+        watermark = FOREVER if batch.watermark >= FOREVER else NEVER
+        yield replace(batch, times=times, marks=marks, watermark=watermark, zone=None)

@@ -11,19 +11,23 @@ from panewise.columns.schema import declare, find
 from panewise.errors import InputError, UsageError
 from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator
 from panewise.operators.duck import ROW, Duck, inputs
-from panewise.operators.expression import Expression
-from panewise.operators.origins import flink_bits, table_of, with_flink_bits
+from panewise.operators.expression import Expression, UnknownField, growing
+from panewise.operators.origins import flink_bits, name_in_table, table_of, unused, with_flink_bits
+from panewise.windows.grid import FOREVER
 
 
 @dataclass(frozen=True)
 class Star:
-    """All input columns, or those from one table of a join. A named column replaces its namesake in place."""
+    """All input columns, or those from one table of a join."""
 
     table: str | None = None
     without: tuple[str, ...] = ()
+    yields: bool = True  # whether a named column replaces its namesake in place; in SQL the later one is numbered
 
-    def covers(self, column: pa.Field) -> bool:
-        return column.name not in self.without and self.table in (None, table_of(column))
+    def expanded(self, schema: pa.Schema) -> Iterator[tuple[pa.Field, int]]:
+        for index, column in enumerate(schema):
+            if column.name not in self.without and self.table in (None, table_of(column)):
+                yield column.with_name(name_in_table(column)) if self.table else column, index
 
     def __str__(self) -> str:
         return f"{self.table}.*" if self.table else "*"
@@ -32,34 +36,54 @@ class Star:
 Column = tuple[str, Expression] | Star
 
 
+def _outputs(schema: pa.Schema, columns: Sequence[Column]) -> list[tuple[pa.Field, int | Expression]]:
+    """Each output column, with the index of the input column that it copies or else the expression for it."""
+    outputs: list[tuple[pa.Field, int | Expression]] = []
+    replacing = any(isinstance(column, Star) and column.yields for column in columns)
+    for column in columns:
+        made = list(column.expanded(schema)) if isinstance(column, Star) else [_named(schema, *column)]
+        earlier = [field.name for field, _ in outputs]
+        places = {name.casefold(): place for place, name in enumerate(earlier)}
+        for field, source in made:
+            place = places.get(field.name.casefold())
+            if place is None or not (replacing or any(isinstance(other, Star) for other in columns)):
+                outputs.append((field, source))
+            elif not replacing:
+                outputs.append((field.with_name(unused(field.name, [taken.name for taken, _ in outputs])), source))
+            elif not isinstance(column, Star):
+                outputs[place] = field, source
+    return outputs
+
+
+def _named(schema: pa.Schema, name: str, value: Expression) -> tuple[pa.Field, int | Expression]:
+    field, source = pa.field(name, value.result_type(schema)), value.column(schema)
+    field = declare(field) if value.is_declared(schema) else field
+    if source is None:
+        return field, value
+    field = with_flink_bits(field, flink_bits(schema.field(source))) if value.name else field
+    return field, schema.get_field_index(source)
+
+
 class ComputeOperator(Operator):
+    """`missing` is a field that is taken as null for now. It is a mistake if a finite input ends without it."""
+
     def __init__(
-        self, layout: Layout, columns: Sequence[Column], where: Expression | None, ledger: Ledger, *, live: bool
+        self,
+        layout: Layout,
+        columns: Sequence[Column],
+        where: Expression | None,
+        ledger: Ledger,
+        *,
+        live: bool,
+        missing: UnknownField | None = None,
     ) -> None:
-        schema = layout.schema
-        self._ledger, self._live, self._duck = ledger, live, Duck()
-        self._computed: list[Expression] = []
-        outputs: dict[str, tuple[pa.Field, int]] = {}  # each with its index among input, then computed, columns
-        named = {column[0].casefold() for column in columns if not isinstance(column, Star)}
-        starred = any(isinstance(column, Star) for column in columns)
-        for column in columns:
-            if isinstance(column, Star):
-                for index, field in enumerate(schema):
-                    if column.covers(field):
-                        folded = field.name.casefold()
-                        outputs.setdefault(folded if folded in named else field.name, (field, index))
-                continue
-            name, value = column
-            if (source := value.column(schema)) is None:
-                self._computed.append(value)
-            index = len(schema) + len(self._computed) - 1 if source is None else schema.get_field_index(source)
-            field = pa.field(name, value.result_type(schema))
-            field = declare(field) if value.is_declared(schema) else field
-            if source and value.name:
-                field = with_flink_bits(field, flink_bits(schema.field(source)))
-            outputs[name.casefold() if starred else name] = field, index
-        self._schema = pa.schema([field for field, _ in outputs.values()])
-        self._sources = [index for _, index in outputs.values()]
+        schema = growing(layout.schema) if missing else layout.schema
+        self._ledger, self._live, self._missing, self._duck = ledger, live, missing, Duck()
+        outputs = _outputs(schema, columns)
+        self._schema = pa.schema([field for field, _ in outputs])
+        self._computed = [source for _, source in outputs if isinstance(source, Expression)]
+        following = iter(range(len(schema), len(schema) + len(self._computed)))
+        self._sources = [next(following) if isinstance(source, Expression) else source for _, source in outputs]
 
         if where and where.result_type(schema) not in (pa.bool_(), pa.null()):
             raise UsageError(f"A filter must be true or false, but {str(where)!r} is {where.result_type(schema)}.")
@@ -72,6 +96,8 @@ class ComputeOperator(Operator):
         self._sql = f"SELECT {', '.join([ROW, *self._values])} FROM batch WHERE {self._condition}"
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        if self._missing and batch.watermark >= FOREVER and not self._live:
+            raise self._missing
         count, computed = len(batch), [pa.nulls(0, kind) for kind in self._types]
         kept: Ints | None = None
         if self._flag:

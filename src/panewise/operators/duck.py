@@ -44,7 +44,8 @@ def _database() -> "duckdb.DuckDBPyConnection":
 def _plain(column: pa.Array) -> pa.Array:
     if pa.types.is_duration(column.type):
         return column.cast(pa.duration("ms"), safe=False).view(pa.int64())
-    return column.view(pa.timestamp(column.type.unit)) if pa.types.is_timestamp(column.type) else column
+    # DuckDB's functions are written for microseconds; some, such as epoch_ms, fail on its other timestamps.
+    return column.cast(pa.timestamp("us"), safe=False) if pa.types.is_timestamp(column.type) else column
 
 
 def inputs(rows: pa.RecordBatch, sql: str, now_ms: int, first: int = 0, row: str = ROW) -> pa.RecordBatch:

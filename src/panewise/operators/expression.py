@@ -6,6 +6,20 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from panewise.columns.schema import Use
+from panewise.errors import UnknownColumn
+
+
+class UnknownField(UnknownColumn):
+    """A nested column lacks a field."""
+
+
+def growing(schema: pa.Schema) -> pa.Schema:
+    """Mark rows whose nested columns may yet gain fields, as JSON's do. Expressions take a missing one as null."""
+    return schema.with_metadata({b"growing": b"1"})
+
+
+def is_growing(schema: pa.Schema) -> bool:
+    return b"growing" in (schema.metadata or {})
 
 
 class Expression(ABC):

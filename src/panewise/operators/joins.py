@@ -11,7 +11,7 @@ from panewise.errors import InputError, UsageError
 from panewise.operators.assign import repeated
 from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot
 from panewise.operators.duck import Duck, inputs
-from panewise.operators.expression import Expression
+from panewise.operators.expression import Expression, growing
 from panewise.operators.holding import Holding
 from panewise.operators.origins import joined_schema
 from panewise.operators.stored import restored, stored
@@ -31,8 +31,9 @@ class _Join(Operator):
     def __init__(self, layouts: Sequence[Layout], joining: Joining, ledger: Ledger, *, live: bool) -> None:
         self._layouts, self._ledger, self._live, self._duck = layouts, ledger, live, Duck()
         self._schema = joined_schema([layout.schema for layout in layouts], joining.aliases)
-        self._on, self._condition = joining.on, joining.on.to_duckdb(self._schema) if joining.on else "TRUE"
-        if joining.on and (kind := joining.on.result_type(self._schema)) not in (pa.bool_(), pa.null()):
+        seen = growing(self._schema) if live else self._schema
+        self._on, self._condition = joining.on, joining.on.to_duckdb(seen) if joining.on else "TRUE"
+        if joining.on and (kind := joining.on.result_type(seen)) not in (pa.bool_(), pa.null()):
             raise UsageError(f"A join's condition must be true or false, but {str(joining.on)!r} is {kind}.")
         self._filters = joining.kind in ("SEMI", "ANTI")
         if self._filters:
@@ -71,13 +72,13 @@ class WindowJoin(_Join):
 
     def __init__(self, layouts: Sequence[Layout], joining: Joining, ledger: Ledger, *, live: bool) -> None:
         super().__init__(layouts, joining, ledger, live=live)
-        if len({layout.zone or "UTC" for layout in layouts if len(layout.schema) > 3}) > 1:
-            raise UsageError(
-                "One side's windows are over TIMESTAMP, and the other's over TIMESTAMP_LTZ. CAST one time."
-            )
+        self._zones: set[str] = set()
         self._held, self._watermarks = (Holding(), Holding()), [NEVER, NEVER]
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        self._zones |= {batch.zone or "UTC"} if len(batch) else set()
+        if len(self._zones) > 1:
+            raise UsageError("One side is timed by a TIMESTAMP, and the other by a TIMESTAMP_LTZ. CAST one of them.")
         if (late := batch.marks >= batch.times).any():
             self._ledger.reject(batch, np.flatnonzero(late), "late")
             batch = batch.take(np.flatnonzero(~late))
@@ -152,10 +153,12 @@ class LookupJoin(_Join):
         else:
             self._watermark = max(self._watermark, batch.watermark)
             self._waiting += [batch] * bool(len(batch))
-        if side == self._static or not self._complete:
+        if not self._complete:
             self._bytes += batch.rows.nbytes
-        if self._complete:
-            self._table = self._table if len(self._table) == 1 else [pa.concat_batches(self._table)]
+        else:
+            if side == self._static:
+                self._table = [pa.concat_batches(self._table)]
+                self._bytes = self._table[0].nbytes
             waiting, self._waiting = self._waiting, []
             for earlier in waiting:
                 yield from self._joined(earlier)

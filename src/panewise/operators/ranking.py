@@ -34,7 +34,7 @@ def sort_order(columns: Sequence[pa.Array], keys: Sequence[SortKey] = ()) -> Int
 
 def group_starts(columns: Sequence[pa.Array], order: Ints) -> Bools:
     """Which rows, taken in `order`, differ from the one before. Nulls are equal."""
-    starts = np.arange(len(order)) == 0
+    starts: Bools = np.arange(len(order)) == 0
     for column in columns:
         if column.type != pa.null():
             codes = values_of(column.dictionary_encode("encode").indices, np.int32)[order]
@@ -60,16 +60,19 @@ def contenders(groups: Sequence[Ints], column: pa.Array, key: SortKey, n: int) -
         column = column.view(pa.int64())
     elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
         return None
-    # Rounding to floats can only add ties, and ties are kept.
-    badness = values_of(column.cast(pa.float64(), safe=False), np.float64) * (-1.0 if key.descending else 1.0)
-    if column.null_count or pa.types.is_floating(kind):
-        badness[~valid_of(column) | np.isnan(badness)] = -np.inf if key.nulls_first else np.inf
+    if column.type == pa.int64() and not column.null_count:
+        values = values_of(column, np.int64)
+    else:  # rounding to floats can only add ties, and ties are kept
+        values = values_of(column.cast(pa.float64(), safe=False), np.float64)
+        missing = np.inf if key.nulls_first == key.descending else -np.inf
+        values = np.where(valid_of(column) & (values == values), values, missing)
+    reaches, nth = (np.greater_equal, -n) if key.descending else (np.less_equal, n - 1)
     turns = np.flatnonzero(np.logical_or.reduce([group[1:] != group[:-1] for group in groups])) + 1
     edges = np.concatenate([[0], turns, [len(column)]])
     keep = np.ones(len(column), np.bool_)
     for run in np.flatnonzero(np.diff(edges) >= n + _WORTH_SIFTING):
         rows = slice(edges[run], edges[run + 1])
-        np.less_equal(badness[rows], np.partition(badness[rows], n - 1)[n - 1], out=keep[rows])
+        reaches(values[rows], np.partition(values[rows], nth)[nth], out=keep[rows])
     return np.flatnonzero(keep)
 
 

@@ -7,7 +7,7 @@ from panewise.columns.schema import Needs, Use
 from panewise.errors import UsageError
 from panewise.operators.compute import Column, ComputeOperator, Star
 from panewise.operators.contract import Layout, Ledger, Operator
-from panewise.operators.expression import Expression
+from panewise.operators.expression import Expression, UnknownField
 from panewise.operators.ranking import SortKey
 from panewise.operators.top import Ranking, RevisedTopOperator, TopOperator
 from panewise.plan.node import Node, scans, walk
@@ -29,7 +29,15 @@ class Compute(Node):
     where: Expression | None = None
 
     def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
-        return ComputeOperator(layouts[0], self.columns, self.where, ledger, live=is_live(self))
+        live = is_live(self)
+        try:
+            return ComputeOperator(layouts[0], self.columns, self.where, ledger, live=live)
+        except UnknownField as missing:
+            if not any(scan.open_ended for scan in scans(self)):
+                raise
+            if live:
+                ledger.notice(f"There is no field {missing.name!r} so far. It counts as null until it appears.")
+            return ComputeOperator(layouts[0], self.columns, self.where, ledger, live=live, missing=missing)
 
     @property
     def named(self) -> list[tuple[str, Expression]]:
@@ -40,7 +48,7 @@ class Compute(Node):
         return [column for column in self.columns if isinstance(column, Star)]
 
     def needs(self, after: Needs, side: int) -> Needs:
-        own = {name.casefold() for name, _ in self.named}
+        own = {name.casefold() for name, _ in self.named if all(star.yields for star in self.stars)}
         passed = {name: use for name, use in after.uses.items() if name not in own}
         needs = Needs(passed, after.rest) if self.stars else Needs()
         for name, value in self.named:
@@ -54,7 +62,7 @@ class Compute(Node):
         folded = column.casefold()
         copies = [name for name, value in self.named if (value.name or str(value)).casefold() == folded]
         replaced = any(name.casefold() == folded for name, _ in self.named)
-        if not replaced and any(column not in star.without for star in self.stars):
+        if any(column not in star.without and not (replaced and star.yields) for star in self.stars):
             return column
         return next((name for name in copies if name.casefold() == folded), copies[0] if copies else None)
 

@@ -9,15 +9,25 @@ import pyarrow as pa
 
 from panewise.columns.schema import find
 from panewise.operators.origins import flink_bits, unused, with_flink_bits
+from panewise.sql.formula import Dialect
 from panewise.sql.syntax import Term, all_of, call, column, number
 from panewise.windows.aggregates import SPREADS, Measure
 from panewise.windows.windowing import END, FIRING, REPLACES, START, TIME
 
 _KERNELS = {
     **{name.upper(): name for name in ("sum", "avg", "min", "max", "first", "last", *SPREADS)},
-    **{"STDDEV": "stddev_samp", "VARIANCE": "var_samp", "MEAN": "avg", "FIRST_VALUE": "first", "LAST_VALUE": "last"},
-    **{"ANY_VALUE": "first", "BOOL_AND": "min", "EVERY": "min", "BOOL_OR": "max", "MEDIAN": "percentile"},
-    **{"COLLECT_LIST": "collect", "APPROX_COUNT_DISTINCT": "count_distinct"},
+    "STDDEV": "stddev_samp",
+    "VARIANCE": "var_samp",
+    "MEAN": "avg",
+    "FIRST_VALUE": "first",
+    "LAST_VALUE": "last",
+    "ANY_VALUE": "first",
+    "BOOL_AND": "min",
+    "EVERY": "min",
+    "BOOL_OR": "max",
+    "MEDIAN": "percentile",
+    "COLLECT_LIST": "collect",
+    "APPROX_COUNT_DISTINCT": "count_distinct",
 }
 _PERCENTILES = {
     "PERCENTILE": "percentile",
@@ -26,7 +36,8 @@ _PERCENTILES = {
 _ARITY = {
     **dict.fromkeys((*_KERNELS, "COUNT_IF", "ARRAY_AGG", "COLLECT", "COLLECT_SET", "JSON_ARRAYAGG"), (1, 1)),
     **dict.fromkeys((*_PERCENTILES, "MIN_BY", "MAX_BY"), (2, 2)),
-    **{"LISTAGG": (1, 2), "COUNT": (0, 16)},
+    "LISTAGG": (1, 2),
+    "COUNT": (0, 16),
 }
 AGGREGATES = frozenset(_ARITY)
 _TAKE_DISTINCT = ("COUNT", "SUM", "AVG", "MIN", "MAX", "LISTAGG", "ARRAY_AGG", "COLLECT", "COLLECT_LIST")
@@ -55,8 +66,8 @@ class _FlinkMeasure(Measure):
 class Measures:
     """Gathers what one window step needs: columns to compute before it, and its measures."""
 
-    def __init__(self, *, flink_types: bool, whole_spreads: bool, prefix: str = "") -> None:
-        self._flink_types, self._whole_spreads, self._prefix = flink_types, whole_spreads, prefix
+    def __init__(self, dialect: Dialect, prefix: str = "") -> None:
+        self._declared, self._prefix = dialect.declared, prefix
         self.operands: list[tuple[str, Term]] = []
         self.measures: list[tuple[str, Measure]] = []
 
@@ -72,8 +83,8 @@ class Measures:
         return known
 
     def measure(self, function: str, value: Term | None, where: Term | None, **options: object) -> Term:
-        operands = [term and self.operand(term) for term in (value, where)]
-        measure = _FlinkMeasure(function, operands[0], where=operands[1], flink_types=self._flink_types)
+        operands = [self.operand(term) if term else None for term in (value, where)]
+        measure = _FlinkMeasure(function, operands[0], where=operands[1], flink_types=self._declared != "none")
         measure = replace(measure, **options)  # type: ignore[arg-type]
         known = next((name for name, other in self.measures if other == measure), None)
         if known is None:
@@ -106,7 +117,7 @@ class Measures:
             if values[1].op != "NUMBER" or float(values[1].value) > 1:
                 raise values[1].place.error(f"{name} needs a constant fraction from 0 to 1, but has {values[1]}.")
             return self.measure(_PERCENTILES[name], values[0], where, fraction=float(values[1].value))
-        if _KERNELS.get(name) in SPREADS and self._whole_spreads:
+        if _KERNELS.get(name) in SPREADS and self._declared == "all":
             return call("$SPREAD", *(self.measure(part, values[0], where) for part in (_KERNELS[name], "first")))
         if name in _KERNELS and not (distinct and name == "COLLECT_LIST"):
             return self.measure(_KERNELS[name], values[0], where)

@@ -13,9 +13,19 @@ ELAPSED, MONTHS = pa.duration("ms"), pa.month_day_nano_interval()
 DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}  # of a timestamp, after the point
 
 _NAMES = {
-    **{pa.int8(): "TINYINT", pa.int16(): "SMALLINT", INT: "INT", BIGINT: "BIGINT", pa.float32(): "FLOAT"},
-    **{pa.uint8(): "UTINYINT", pa.uint16(): "USMALLINT", pa.uint32(): "UINTEGER", pa.uint64(): "UBIGINT"},
-    **{DOUBLE: "DOUBLE", BOOLEAN: "BOOLEAN", NULL: "INT", MONTHS: "BIGINT"},
+    pa.int8(): "TINYINT",
+    pa.int16(): "SMALLINT",
+    INT: "INT",
+    BIGINT: "BIGINT",
+    pa.float32(): "FLOAT",
+    pa.uint8(): "UTINYINT",
+    pa.uint16(): "USMALLINT",
+    pa.uint32(): "UINTEGER",
+    pa.uint64(): "UBIGINT",
+    DOUBLE: "DOUBLE",
+    BOOLEAN: "BOOLEAN",
+    NULL: "INT",
+    MONTHS: "BIGINT",
     **dict.fromkeys((TEXT, pa.string(), pa.string_view()), "STRING"),
     **dict.fromkeys((BYTES, pa.binary(), pa.binary_view()), "BLOB"),
 }

@@ -10,7 +10,7 @@ import pyarrow as pa
 from panewise.columns.schema import Use, find, is_declared
 from panewise.errors import UnknownColumn, did_you_mean
 from panewise.operators.duck import column_sql
-from panewise.operators.expression import Expression
+from panewise.operators.expression import Expression, is_growing
 from panewise.operators.origins import flink_bits, name_in_table, table_of
 from panewise.sql.casts import cast
 from panewise.sql.datatypes import (
@@ -23,6 +23,7 @@ from panewise.sql.datatypes import (
     NULL,
     TEXT,
     is_array,
+    is_number,
     is_text,
     type_name,
 )
@@ -127,7 +128,7 @@ class Formula(Expression):
             value = Value("NULL" if kind == NULL else column_sql(schema, column.name), kind, is_declared(column), term)
             value = replace(value, bits=flink_bits(column))
             for name in members:
-                value = collections.member(value, name)
+                value = collections.member(value, name, optional=is_growing(schema))
         elif term.op in _LEAVES:
             value = _constant(term)
         else:
@@ -197,7 +198,7 @@ def _kind(term: Term) -> Use:
     """What a term's value plainly is, whatever its columns hold. A column that meets it is read likewise."""
     if term.op in ("CAST", "TRY_CAST"):
         kind = term.value.arrow
-        return Use.TIME if pa.types.is_timestamp(kind) else Use.NUMBER if numbers.is_number(kind) else Use.VALUE
+        return Use.TIME if pa.types.is_timestamp(kind) else Use.NUMBER if is_number(kind) else Use.VALUE
     if term.op in ("+", "-", "*", "/", "%", "MOD", "NEGATIVE", "ABS"):
         return Use.TIME if any(part.op == "INTERVAL" for part in term.walk()) else Use.NUMBER
     return {"NUMBER": Use.NUMBER, "TEXT": Use.TEXT, "INTERVAL": Use.TIME}.get(term.op, Use.VALUE)

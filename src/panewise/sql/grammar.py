@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NoReturn
 import pyarrow as pa
 from sqlglot import exp, parser, tokens
 from sqlglot.dialects.dialect import Dialect
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from panewise.errors import did_you_mean
 from panewise.sql.syntax import Place, SqlType
@@ -25,8 +25,12 @@ _PLAIN_TYPES = {
     **dict.fromkeys(("INT", "INTEGER"), pa.int32()),
     **dict.fromkeys(("DOUBLE", "DOUBLE PRECISION"), pa.float64()),
     **dict.fromkeys(("FLOAT", "REAL"), pa.float32()),
-    **{"BOOLEAN": pa.bool_(), "TINYINT": pa.int8(), "SMALLINT": pa.int16(), "BIGINT": pa.int64()},
-    **{"DATE": pa.date32(), "TIME": pa.time32("ms")},
+    "BOOLEAN": pa.bool_(),
+    "TINYINT": pa.int8(),
+    "SMALLINT": pa.int16(),
+    "BIGINT": pa.int64(),
+    "DATE": pa.date32(),
+    "TIME": pa.time32("ms"),
 }
 _FIELD_MS = {"DAY": 86_400_000, "HOUR": 3_600_000, "MINUTE": 60_000, "SECOND": 1000}
 _UNITS = {"YEAR", "QUARTER", "MONTH", "WEEK", *_FIELD_MS, "MILLISECOND"}
@@ -268,7 +272,8 @@ class FlinkParser(parser.Parser):
         return exp.Table(this=function, alias=self._parse_table_alias())
 
     def _window_argument(self) -> exp.Expr:
-        token, name, partition = self._curr, None, []
+        token, name = self._curr, None
+        partition: list[exp.Expr] = []
         if self._next.token_type == TokenType.FARROW:
             name = self.name().upper()
             self._advance()

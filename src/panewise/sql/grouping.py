@@ -14,7 +14,7 @@ from panewise.sql.aggregates import Measures, is_aggregate
 from panewise.sql.kinds import GROUP_WINDOWS, SPARK_WINDOWS, kind_for, varying_gap
 from panewise.sql.lineage import BOUNDS, Role, closing, identifies_window, origin, role
 from panewise.sql.relation import Relation
-from panewise.sql.syntax import Place, Term, call, column
+from panewise.sql.syntax import NOWHERE, Place, Term, call, column
 from panewise.sql.timing import never_emits
 from panewise.windows.kinds import Kind, Session, Tumbling
 from panewise.windows.windowing import END, START, TIME, Windowing
@@ -29,7 +29,7 @@ class AllGrouped(Compute):
     """For SELECT * with GROUP BY: the columns are checked once they are known."""
 
     grouped: tuple[str, ...] = ()
-    place: Place = Place()  # noqa: RUF009
+    place: Place = NOWHERE
 
     def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
         if loose := [name for name in layouts[0].schema.names if name.casefold() not in self.grouped]:
@@ -69,8 +69,7 @@ class Grouping:
 
     def __init__(self, relation: Relation, keys: Sequence[Term], terms: Sequence[Term], place: Place) -> None:
         self._relation, self._place = relation, place
-        declared = relation.formula(Term("NULL")).dialect.declared
-        self._measures = Measures(flink_types=declared != "none", whole_spreads=declared == "all")
+        self._measures = Measures(relation.dialect)
         self._bound: Callable[[Term], Term | None] = lambda term: None  # the result that gives a window's property
         self._kind: Kind | None = None  # None if the rows are in windows already
         self._sql = True
@@ -94,7 +93,9 @@ class Grouping:
         self._sql = window.op in GROUP_WINDOWS
         gap = varying_gap(window.op, window.args[1:])
         zone = self._relation.context.settings.zone if self._sql else None
-        self._kind = kind_for(window.op, window.args[1:], gap and self._measures.operand(gap), zone, window.place)
+        self._kind = kind_for(
+            window.op, window.args[1:], self._measures.operand(gap) if gap else None, zone, window.place
+        )
         self._relation = self._relation.timed_by(window.args[0])
 
         def flink_property(term: Term) -> Term | None:

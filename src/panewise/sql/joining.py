@@ -37,7 +37,7 @@ def joined(kind: str, left: Relation, right: Relation, on: Term | None, place: P
     join = Join((left.node, right.node), Joining(kind, None, (first_alias, second_alias)), first)
     scope = Relation(join, left.context, (*first, *second), left.shared | right.shared, (*left.hidden, *right.hidden))
     on = on and scope.bound(on)
-    join = replace(join, joining=replace(join.joining, on=on and scope.formula(on)))
+    join = replace(join, joining=replace(join.joining, on=scope.formula(on) if on else None))
     live = list(map(is_live, join.inputs))
     if _share_windows(join, scope, on):
         join = replace(join, inputs=tuple(map(closing, join.inputs)))

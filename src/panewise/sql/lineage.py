@@ -59,7 +59,8 @@ def earlier(node: Node, column: Reference) -> tuple[int, Reference] | None:
     match node:
         case Compute():
             value = definition(node, name)
-            source = (column if node.stars else None) if value is None else reference(value)
+            starred = (node.stars[0].table or column[0], name) if len(node.stars) == 1 else column
+            source = (starred if node.stars else None) if value is None else reference(value)
             return source and (0, source)
         case Join():
             side = side_of(node, column)

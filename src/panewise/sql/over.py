@@ -1,9 +1,11 @@
 """Calls with OVER: rankings within a window, and aggregates over each row's frame."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from panewise.errors import did_you_mean
+from panewise.operators.ranking import SortKey
 from panewise.plan.assign import Whole
 from panewise.plan.node import Node
 from panewise.plan.relational import Compute, Star, Top, is_live
@@ -11,6 +13,7 @@ from panewise.plan.window import Window
 from panewise.sql.aggregates import AGGREGATES, Measures, is_aggregate
 from panewise.sql.kinds import length_of
 from panewise.sql.lineage import Role, closing, earlier, identifies_window, with_input
+from panewise.sql.positional import column_names
 from panewise.sql.relation import Relation
 from panewise.sql.syntax import Term, all_of, call, column, conjuncts, number
 from panewise.sql.timing import never_emits
@@ -39,8 +42,13 @@ def with_overs(relation: Relation, terms: Sequence[Term]) -> tuple[Relation, lis
     return relation, [term.rewritten(lambda part: results[str(part)] if part.op == "OVER" else None) for term in terms]
 
 
+def _partition(over: Term) -> list[Term]:
+    """Spark's `window` is a row of both bounds."""
+    return [part for key in over.args[1].args for part in (key.args if key.op == "ROW" else [key])]
+
+
 def _in_window(relation: Relation, over: Term) -> bool:
-    return identifies_window(relation.node, map(relation.role, over.args[1].args))
+    return identifies_window(relation.node, map(relation.role, _partition(over)))
 
 
 def _counts_arrivals(relation: Relation, over: Term) -> bool:
@@ -55,15 +63,19 @@ def _counts_arrivals(relation: Relation, over: Term) -> bool:
 
 
 def _columns(relation: Relation, terms: Sequence[Term]) -> tuple[Relation, list[str]]:
-    """Names for the terms' values. A plain column keeps its own; its hidden copy only places an error in the SQL."""
-    made = [(f"${len(relation.hidden) + index} {term}", term) for index, term in enumerate(terms)]
-    names = [term.name if term.name and len(term.value) == 1 and not relation.joined else name for name, term in made]
+    """Names for the terms' values. A plain column keeps its own; a hidden copy places the error if it is wrong."""
+    known, names, made = column_names(relation.node) or [], [], list[tuple[str, Term]]()
+    for term in terms:
+        plain = term.name if term.name and len(term.value) == 1 and not relation.joined else None
+        if plain not in known:
+            made.append((f"${len(relation.hidden) + len(made)} {term}", term))
+        names.append(plain or made[-1][0])
     hidden = (*relation.hidden, *(name for name, _ in made))
     return replace(relation, node=relation.computed([Star(), *made]), hidden=hidden), names
 
 
 def _ranked(relation: Relation, calls: list[Term]) -> tuple[Relation, list[Term]]:
-    _, partition, order, _ = calls[0].args
+    _, _, order, _ = calls[0].args
     windowed = _in_window(relation, calls[0])
     if not windowed and is_live(relation.node):
         way_out = "Partition by window_start and window_end of a window table function, or order by time ascending."
@@ -74,9 +86,9 @@ def _ranked(relation: Relation, calls: list[Term]) -> tuple[Relation, list[Term]
     time = relation.reference(keys[0]) if len(keys) == 1 else None
     by_time = time and (relation.role(keys[0]) == Role.ROW_TIME or relation.context.timing.is_time(relation.node, time))
     relation = relation.at(closing(relation.node) if windowed else Whole((relation.node,)))
-    relation, names = _columns(relation, [*keys, *partition.args])
+    relation, names = _columns(relation, [*keys, *_partition(calls[0])])
     rank = f"${len(relation.hidden)} rank"
-    directions = tuple((name, *key.value) for name, key in zip(names, order.args, strict=False))
+    directions = tuple(SortKey(name, *key.value) for name, key in zip(names, order.args, strict=False))
     latest_first = bool(by_time) and order.args[0].value[0]  # Flink keeps the last of rows with equal times
     top = Top((relation.node,), None, directions, tuple(names[len(keys) :]), rank, latest_first, whole=not windowed)
     return replace(relation, node=top, hidden=(*relation.hidden, rank)), [column(rank, calls[0].place)] * len(calls)
@@ -116,11 +128,10 @@ def _framed(relation: Relation, calls: list[Term]) -> tuple[Relation, list[Term]
         relation = relation.at(closing(relation.node))
     else:
         relation = relation.timed_by(order[0].args[0])
-    declared = relation.formula(Term("NULL")).dialect.declared
-    measures = Measures(
-        flink_types=declared != "none", whole_spreads=declared == "all", prefix=f"${len(relation.hidden)} "
-    )
-    keys = tuple(dict.fromkeys(map(measures.operand, first.args[1].args)))
+    if relation.context.settings.state_ttl_ms and kind.size_ms is None:
+        logging.getLogger("panewise").warning("'table.exec.state.ttl' has no effect on OVER: a key's state is kept.")
+    measures = Measures(relation.dialect, prefix=f"${len(relation.hidden)} ")
+    keys = tuple(dict.fromkeys(map(measures.operand, _partition(first))))
     values = [_value(measures, over.args[0]) for over in calls]
     windowing = Windowing(kind, keys, tuple(measures.measures), sql=True)
     hidden = (*relation.hidden, *(name for name, _ in (*measures.operands, *measures.measures)))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sqlglot.errors import ParseError, TokenError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from panewise.errors import did_you_mean
 from panewise.sql.grammar import Flink, FlinkParser
@@ -61,7 +61,7 @@ class _Statements(FlinkParser):
         )
         if query is None:
             raise place.error("Expected a query, starting with SELECT or WITH.")
-        return Trees(self.sql).table(self._parse_set_operations(self._parse_query_modifiers(query)))
+        return Trees(self.sql).table(self._parse_set_operations(self._parse_query_modifiers(query)) or query)
 
     def _named(self) -> Named:
         place, name = self.place(), self.name()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import pyarrow as pa
 
@@ -37,7 +38,10 @@ def column_names(node: Node) -> list[str] | None:
         return None
     if isinstance(node, Compute):
         parts = [[n for n in before if n not in c.without] if isinstance(c, Star) else [c[0]] for c in node.columns]
-        return list({name.casefold(): name for part in parts for name in part}.values())
+        names = [name for part in parts for name in part]
+        if all(star.yields for star in node.stars):
+            return list({name.casefold(): name for name in names}.values())
+        return reduce(lambda taken, name: [*taken, unused(name, taken)], names, list[str]())
     if isinstance(node, Assign):
         return [name for name in before if name.casefold() not in (START, END, TIME)] + [START, END, TIME]
     return [*before, node.rank] if isinstance(node, Top) and node.rank else before

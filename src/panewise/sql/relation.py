@@ -11,6 +11,8 @@ from panewise.sql.settings import Settings
 from panewise.sql.syntax import Term
 from panewise.sql.timing import Timing
 
+_ALL = ((Star(),), (Star(yields=False),))
+
 
 @dataclass
 class Context:
@@ -45,12 +47,16 @@ class Relation:
 
         return term.rewritten(plain)
 
-    def formula(self, term: Term) -> Formula:
+    @property
+    def dialect(self) -> Dialect:
         zone = self.context.settings.zone
         if self.context.spark:
-            return Formula(term, Dialect(zone, "none", self.joined))
+            return Dialect(zone, "none", self.joined)
         from_ddl = all(scan.reading.declared is not None for scan in scans(self.node))
-        return Formula(term, Dialect(zone, "all" if from_ddl else "marked", self.joined))
+        return Dialect(zone, "all" if from_ddl else "marked", self.joined)
+
+    def formula(self, term: Term) -> Formula:
+        return Formula(term, self.dialect)
 
     def reference(self, term: Term) -> Reference | None:
         table, path = split_path(term, self.joined) if term.op == "COLUMN" else (None, ())
@@ -69,9 +75,9 @@ class Relation:
     def computed(self, columns: Sequence[tuple[str, Term] | Star]) -> Node:
         """These columns. They share a step with a filter that comes just before, to save a call to DuckDB."""
         made: list[Column] = [part if isinstance(part, Star) else (part[0], self.formula(part[1])) for part in columns]
-        if type(self.node) is Compute and self.node.columns == (Star(),):
+        if type(self.node) is Compute and self.node.columns in _ALL:
             return replace(self.node, columns=tuple(made))
-        return self.node if made == [Star()] else Compute((self.node,), tuple(made))
+        return self.node if tuple(made) in _ALL else Compute((self.node,), tuple(made))
 
     def with_column(self, term: Term) -> tuple["Relation", str]:
         """The relation with a hidden column that holds the term's value, and that column's name."""
@@ -79,7 +85,7 @@ class Relation:
         return replace(self, node=self.computed([Star(), (name, term)]), hidden=(*self.hidden, name)), name
 
     def timed_by(self, time: Term) -> "Relation":
-        if not (column := self.reference(time)):
+        if self.joined or not (column := self.reference(time)):  # a join may have renamed the column
             relation, name = self.with_column(time)
             return relation.at(self.context.timing.stamped(relation.node, (None, name), time.place))
         return self.at(self.context.timing.stamped(self.node, column, time.place))

@@ -17,6 +17,8 @@ from panewise.sql.tables import Declared
 from panewise.sql.timing import Timing, Watermark
 from panewise.windows.grid import NEVER
 
+_AS_WRITTEN = Reading()
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -30,7 +32,7 @@ def compile_script(
     *,
     watermark_ms: int | None = None,
     zone: str = "UTC",
-    reading: Reading = Reading(),
+    reading: Reading = _AS_WRITTEN,
     idle_ms: int | None = None,
 ) -> list[Statement]:
     """A statement for each query and INSERT. `watermark_ms` is the delay for tables that declare none."""

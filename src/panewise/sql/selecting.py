@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from panewise.errors import did_you_mean
 from panewise.operators.origins import unused
+from panewise.operators.ranking import SortKey
 from panewise.plan.assign import Whole
 from panewise.plan.relational import Star, Top, is_live
 from panewise.sql.aggregates import has_aggregate
@@ -52,7 +53,7 @@ def _item_for(term: Term, items: Sequence[Item]) -> Item | None:
 
 
 def _unaliased(term: Term, items: Sequence[Item], columns: Sequence[Term]) -> Term:
-    """The term with the items' expressions for their aliases, except in aggregates, and where `columns` has the name."""
+    """The term with expressions for the items' aliases, except in aggregates and where `columns` has the name."""
 
     def rule(part: Term) -> Term | None:
         if part.op != "COLUMN":
@@ -78,7 +79,9 @@ def _keys(select: Select, items: Sequence[Item], relation: Relation) -> list[Ter
 def _star(term: Term, relation: Relation) -> Star:
     if term.value and term.value.casefold() not in relation.tables:
         raise term.place.error(f"No table here is called {term.value!r}.{did_you_mean(term.value, relation.tables)}")
-    return Star(term.value.casefold() if term.value and relation.joined else None, relation.hidden)
+    if term.value and relation.joined:  # the columns that USING hides are its own
+        return Star(term.value.casefold(), tuple(name for name in relation.hidden if name[0] == "$"), yields=False)
+    return Star(None, relation.hidden, yields=False)
 
 
 def selected(select: Select, relation: Relation, where: Term | None) -> Relation:
@@ -123,7 +126,8 @@ def _distinct(select: Select, relation: Relation) -> Relation:
 
 def sortable(query: Sorted, select: Select) -> tuple[Select, list[str], tuple[str, ...]]:
     """The SELECT with an item for each key of ORDER BY; the keys' names; and those of them that were added."""
-    items, names, added = named_items(select), [], []
+    items, names = named_items(select), []
+    added: list[Item] = []
     for key in (key.args[0] for key in query.order):
         item = _item_for(key, items) or next((item for item in items if item[0] and item[1].means(key)), None)
         if item is None:
@@ -137,7 +141,7 @@ def sortable(query: Sorted, select: Select) -> tuple[Select, list[str], tuple[st
 
 
 def sorted_by(query: Sorted, relation: Relation, names: list[str], added: tuple[str, ...]) -> Relation:
-    order = tuple((name, *key.value) for name, key in zip(names, query.order, strict=True))
+    order = tuple(SortKey(name, *key.value) for name, key in zip(names, query.order, strict=True))
     node, first = relation.node, column(names[0], query.order[0].place) if order and not order[0][1] else Term("NULL")
     streams = query.limit is None and not node.shape.firing
     if streams and (relation.role(first) in (Role.END, Role.TIME) or identifies_window(node, [relation.role(first)])):

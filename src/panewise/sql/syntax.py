@@ -1,5 +1,6 @@
 """What a script says, in the few forms that we run. Unlike sqlglot's tree, these are immutable and can be pickled."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from panewise.sql.datatypes import DIGITS, type_name
 
 MAX_NESTING = 100
 _SHOWN = 60  # characters on each side of the caret
+_SECRET = re.compile(r"""((?:password|secret|token|jaas\.config|url)'\s*=\s*')((?:[^']|'')*)""", re.IGNORECASE)
 _INFIX = {"+", "-", "*", "/", "%", "||", "=", "<>", "<", "<=", ">", ">=", "AND", "OR", "IS DISTINCT FROM"}
 
 
@@ -24,7 +26,8 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         if not self.text:
             return ""
-        lines, after = self.text[: self.offset].split("\n"), self.text[self.offset :].split("\n")[0].rstrip()
+        text = _SECRET.sub(lambda option: option[1] + re.sub(".", "*", option[2]), self.text)
+        lines, after = text[: self.offset].split("\n"), text[self.offset :].split("\n")[0].rstrip()
         before, after = (
             "".join(c if c.isprintable() else " " for c in s) for s in (lines[-1][-_SHOWN:], after[:_SHOWN])
         )
@@ -39,6 +42,9 @@ class Place(NamedTuple):
 
     def too_deep(self) -> UsageError:
         return self.error(f"The SQL is nested more than {MAX_NESTING} levels deep, which is the limit. Simplify it.")
+
+
+NOWHERE = Place()
 
 
 class SqlType(NamedTuple):
@@ -57,14 +63,15 @@ class Term:
     """An expression: an operator or function, in capitals, over arguments.
 
     The leaves have a value: COLUMN (a path of names), STAR (a table's alias or None), NUMBER (its digits), TEXT,
-    BOOLEAN, INTERVAL (a Span), WORD (a keyword among arguments) and QUERY. So do CAST, TRY_CAST (a SqlType) and
-    ORDER (descending, nulls first). OVER holds a call and three LISTs: partition, order and frame.
+    BOOLEAN, INTERVAL (a Span), and WORD (a keyword among arguments). So do CAST and TRY_CAST (a SqlType), EXISTS and
+    IN QUERY (a query), and ORDER (descending, nulls first).
+    OVER holds a call and three LISTs: partition, order and frame.
     """
 
     op: str
     args: tuple["Term", ...] = ()
     value: Any = None
-    place: Place = field(default=Place(), compare=False, repr=False)
+    place: Place = field(default=NOWHERE, compare=False, repr=False)
 
     @property
     def name(self) -> str | None:
@@ -111,11 +118,14 @@ class Term:
         return f" {self.op} ".join(parts) if self.op in _INFIX else f"{self.op}({', '.join(parts)})"
 
 
+NOTHING = Term("NULL")
+
+
 def quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def column(name: str, place: Place = Place()) -> Term:
+def column(name: str, place: Place = NOWHERE) -> Term:
     return Term("COLUMN", value=(name,), place=place)
 
 
@@ -124,7 +134,7 @@ def number(value: object) -> Term:
 
 
 def call(op: str, *args: Term) -> Term:
-    return Term(op, args, place=args[0].place if args else Place())
+    return Term(op, args, place=args[0].place if args else NOWHERE)
 
 
 def conjuncts(condition: Term | None) -> list[Term]:

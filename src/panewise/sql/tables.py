@@ -24,6 +24,13 @@ def _zoned(kind: pa.DataType, zone: str) -> pa.DataType:
     return pa.timestamp(kind.unit, zone) if pa.types.is_timestamp(kind) and kind.tz else kind
 
 
+class _Stored(Compute):
+    """Casts columns to a table's types. They keep their names, and so their meaning."""
+
+    def renamed(self, column: str | None) -> str | None:
+        return column if any(name == column for name, _ in self.named) else None
+
+
 @dataclass(frozen=True, eq=False)
 class Declared:
     table: CreateTable
@@ -106,4 +113,4 @@ class Declared:
         ]
         flags = [] if self.table.primary_key else filter(None, (node.shape.firing, node.shape.replaces))
         casts = [(name, Formula(Term("CAST", (value,), SqlType(kind)), Dialect(zone))) for name, value, kind in values]
-        return Compute((node,), (*casts, *((flag, Formula(column(flag))) for flag in flags))), sink
+        return _Stored((node,), (*casts, *((flag, Formula(column(flag))) for flag in flags))), sink

@@ -74,7 +74,9 @@ class Timing:
         if step and isinstance(node, Compute | Unnest | Join) and getattr(node, "static", 1) == 1 - step[0]:
             before = self._at_table(node.inputs[step[0]], step[1])
             return before and with_input(node, step[0], before)
-        if any(isinstance(step, Stamp) and step.time for step in walk(node)):
+        if isinstance(node, Join):  # the times of a table that is looked up come in no order
+            return None
+        if any(step.windows_rows or (isinstance(step, Stamp) and step.time) for step in walk(node)):
             return None
         if role(node, time) != Role.CLOCK and any(map(self.tables.get, walk(node))):
             return None

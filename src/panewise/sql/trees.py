@@ -24,24 +24,45 @@ from panewise.sql.syntax import (
 )
 
 _OPERATORS: dict[type, str] = {
-    **{exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%", exp.NullSafeNEQ: "IS DISTINCT FROM"},
-    **{exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">=", exp.Neg: "NEGATIVE"},
-    **{exp.Not: "NOT", exp.Like: "LIKE", exp.ILike: "ILIKE", exp.SimilarTo: "SIMILAR", exp.RegexpLike: "REGEXP"},
+    exp.Add: "+",
+    exp.Sub: "-",
+    exp.Mul: "*",
+    exp.Div: "/",
+    exp.Mod: "%",
+    exp.NullSafeNEQ: "IS DISTINCT FROM",
+    exp.EQ: "=",
+    exp.NEQ: "<>",
+    exp.LT: "<",
+    exp.LTE: "<=",
+    exp.GT: ">",
+    exp.GTE: ">=",
+    exp.Neg: "NEGATIVE",
+    exp.Not: "NOT",
+    exp.Like: "LIKE",
+    exp.ILike: "ILIKE",
+    exp.SimilarTo: "SIMILAR",
+    exp.RegexpLike: "REGEXP",
 }
 _CHAINS: dict[type, str] = {exp.And: "AND", exp.Or: "OR", exp.DPipe: "||"}
 _NILADIC = {"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"}
 _MODIFIERS = ("with_", "order", "limit")
 _PARAMETERS = {"TUMBLE": ("SIZE",), "HOP": ("SLIDE", "SIZE"), "CUMULATE": ("STEP", "SIZE"), "SESSION": ("GAP",)}
 _SPELLED = {
-    **{"laterals": "LATERAL", "pivots": "PIVOT", "sample": "TABLESAMPLE"},
-    **{
-        "db": "A name with a catalog or database",
-        "version": "FOR SYSTEM_TIME outside a join",
-        "method": "NATURAL JOIN",
-    },
-    **{"Subquery": "A subquery used as a value", "Select": "A subquery used as a value", "Cast": "The cast ::"},
-    **{"GroupingSets": "GROUPING SETS", "WithinGroup": "WITHIN GROUP"},
-    **{"Order": "ORDER BY within a call", "grouping_sets": "GROUPING SETS"},
+    "laterals": "LATERAL",
+    "pivots": "PIVOT",
+    "sample": "TABLESAMPLE",
+    "db": "A name with a catalog or database",
+    "version": "FOR SYSTEM_TIME outside a join",
+    "method": "NATURAL JOIN",
+    "Subquery": "A subquery used as a value",
+    "Select": "A subquery used as a value",
+    "Cast": "The cast ::",
+    "GroupingSets": "GROUPING SETS",
+    "WithinGroup": "WITHIN GROUP",
+    "AtTimeZone": "AT TIME ZONE",
+    "Concat": "Text after text without ||",
+    "Order": "ORDER BY within a call",
+    "grouping_sets": "GROUPING SETS",
 }
 
 
@@ -206,7 +227,7 @@ class Trees:
                 return self.table(node.this)
             case exp.Union() if not node.args.get("distinct"):
                 self._only(node, "this", "expression", *_MODIFIERS)
-                parts = []
+                parts: list[exp.Expr] = []
                 while type(node.this) is exp.Union and not node.this.args.get("distinct"):
                     parts, node = [node.expression, *parts], node.this
                 return UnionAll(tuple(map(self.table, [node.this, node.expression, *parts])), place)

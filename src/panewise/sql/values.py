@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from panewise.sql.datatypes import duck_type
-from panewise.sql.syntax import Term, quoted
+from panewise.sql.syntax import NOTHING, Term, quoted
 
 _LONG_SQL = 400  # characters, beyond which an argument is not written out twice
 
@@ -19,7 +19,7 @@ class Value:
     sql: str
     type: pa.DataType
     declared: bool | None = None  # whether DDL or CAST gave the type; None for a constant, which follows the others
-    term: Term = Term("NULL")
+    term: Term = NOTHING
     bits: int = 64  # at most, of an integer in Flink; they decide the digits of a decimal that is computed from it
 
 
@@ -30,7 +30,7 @@ def literal(text: str) -> str:
 
 
 def fill(template: str, *arguments: Value | str) -> str:
-    """Put arguments where {0}, {1}, ... stand. A long one is computed once, or nested calls would grow exponentially."""
+    """Put arguments where {0}, {1}, ... stand. A long one is written once, or nesting would grow exponentially."""
     texts = [argument.sql if isinstance(argument, Value) else argument for argument in arguments]
     shared = [i for i, text in enumerate(texts) if len(text) > _LONG_SQL and template.count(f"{{{i}}}") > 1]
     sql = re.sub(r"\{(\d+)\}", lambda hole: f"v{hole[1]}" if int(hole[1]) in shared else texts[int(hole[1])], template)

@@ -1,5 +1,7 @@
 """Generated queries for a differential run: every expression form once, then random mixes with windows."""
 
+# ruff: noqa: E501
+
 import random
 
 from generated_expressions import FORMS_BY_TYPE, expression, filled
@@ -39,7 +41,11 @@ def events(rng: random.Random, instants: bool) -> Table:
         other = millis("2023-12-31") + rng.randrange(400) * 86_400_000 + rng.choice([0, rng.randrange(86_400_000)])
         values = [
             *(rng.choice("abc"), rng.randint(-60, 60), rng.randint(-4, 6), rng.randint(0, 10**6)),
-            *(rng.randint(-400, 400) / 8, f"{rng.randint(-9999, 9999) / 100:.2f}", f"{rng.randint(0, 30000) / 1e4:.4f}"),
+            *(
+                rng.randint(-400, 400) / 8,
+                f"{rng.randint(-9999, 9999) / 100:.2f}",
+                f"{rng.randint(0, 30000) / 1e4:.4f}",
+            ),
             *(rng.choice(TEXTS), rng.choice(["true", "false"]), stamp(other)),
             *(millis("2024-03-09") + rng.randrange(3 * 86_400_000), rng.choice(NUMBERS), rng.choice(DOCUMENTS)),
             rng.choice(URLS),
@@ -108,7 +114,9 @@ def cases(rng: random.Random) -> list[Case]:
     forms = [form for forms in FORMS_BY_TYPE.values() for form in forms]
     for start in range(0, len(forms), 5):
         columns = ",\n  ".join(f"{filled(rng, form, 0)} AS e{n}" for n, form in enumerate(forms[start : start + 5]))
-        made.append(Case(f"forms-{start:03}", events(rng, False), f"SELECT id,\n  {columns}\nFROM events", rng.choice(ZONES)))
+        made.append(
+            Case(f"forms-{start:03}", events(rng, False), f"SELECT id,\n  {columns}\nFROM events", rng.choice(ZONES))
+        )
     for number in range(MIXES):
         name, query = mix(rng)
         made.append(Case(f"mix-{number:03}-{name}", events(rng, rng.random() < 0.2), query, rng.choice(ZONES)))

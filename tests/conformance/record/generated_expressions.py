@@ -3,6 +3,8 @@
 A hole names the type that fills it: {i} integer, {d} double, {m} decimal, {s} text, {b} boolean, {t} timestamp.
 """
 
+# ruff: noqa: E501
+
 import random
 import re
 

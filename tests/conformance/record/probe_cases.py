@@ -1,5 +1,7 @@
 """Written queries for the differential run: clauses and corners that the generated ones do not reach."""
 
+# ruff: noqa: E501
+
 import random
 
 from generated_cases import events
@@ -26,7 +28,7 @@ QUERIES = {
     "count-pairs": f"SELECT {BOUNDS}, COUNT(DISTINCT k) FILTER (WHERE flag) AS n, COUNT(1) AS m FROM {TUMBLED} GROUP BY {BOUNDS}",
     "listagg": f"""SELECT {BOUNDS}, k, LISTAGG(s) AS a, LISTAGG(CAST(j AS STRING), '|') AS b, ARRAY_AGG(j) AS c,
         CARDINALITY(ARRAY_AGG(DISTINCT flag IGNORE NULLS)) AS d FROM {TUMBLED} GROUP BY {BOUNDS}, k""",
-    "collect": f"SELECT {BOUNDS}, CARDINALITY(COLLECT(k)) AS n FROM {TUMBLED} GROUP BY {BOUNDS}",
+    "collect": f"SELECT {BOUNDS}, COLLECT(k) AS n FROM {TUMBLED} GROUP BY {BOUNDS}",
     "spreads": f"""SELECT {BOUNDS}, STDDEV_POP(i) AS a, VAR_SAMP(i) AS b, VARIANCE(d) AS c, VAR_POP(m) AS e
         FROM {TUMBLED} GROUP BY {BOUNDS}""",
     "percentile": f"SELECT {BOUNDS}, PERCENTILE(d, 0.3) AS a, PERCENTILE(j, 0.5) AS b FROM {TUMBLED} GROUP BY {BOUNDS}",
@@ -97,5 +99,6 @@ def cases(rng: random.Random) -> list[Case]:
     forms = [form for line in EXPRESSIONS.strip().split("\n") for form in line.strip().split(" ; ")]
     single = {f"form-{number:02}": f"SELECT id, {form} AS e FROM events" for number, form in enumerate(forms)}
     return [
-        Case(f"probe-{name}", events(rng, False), query, "America/New_York") for name, query in (QUERIES | single).items()
+        Case(f"probe-{name}", events(rng, False), query, "America/New_York")
+        for name, query in (QUERIES | single).items()
     ]

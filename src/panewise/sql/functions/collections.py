@@ -3,7 +3,7 @@
 import pyarrow as pa
 from pyarrow import types
 
-from panewise.errors import UnknownColumn
+from panewise.operators.expression import UnknownField
 from panewise.sql.casts import cast, unified
 from panewise.sql.datatypes import BIGINT, BOOLEAN, DOUBLE, INT, NULL, TEXT, is_array, type_name
 from panewise.sql.functions.numbers import number_of, quotient
@@ -40,19 +40,18 @@ def _row(call: Call, *members: Value) -> Value:
     return typed(kind, "{0}", f"row({_listed(list(members))})")
 
 
-def member(whole: Value, name: str) -> Value:
+def member(whole: Value, name: str, *, optional: bool) -> Value:
     if whole.type == NULL:
         return whole
     if not types.is_struct(whole.type):
-        raise whole.term.place.error(
-            f"{whole.term} has no field {name!r}: what comes before it is {type_name(whole.type)}."
-        )
+        kind = type_name(whole.type)
+        raise whole.term.place.error(f"{whole.term} has no field {name!r}: what comes before it is {kind}.")
     names = whole.type.names
     found = [name] if name in names else [other for other in names if other.casefold() == name.casefold()]
     if len(found) != 1:
-        if whole.declared:
-            raise UnknownColumn(name, names, str(whole.term.place))
-        return Value("NULL", NULL, False, whole.term)  # a later row of JSON may have it
+        if not optional:
+            raise UnknownField(name, names, str(whole.term.place))
+        return Value("NULL", NULL, False, whole.term)
     index = names.index(found[0])
     return Value(f"struct_extract_at({whole.sql}, {index + 1})", whole.type[index].type, whole.declared, whole.term)
 
@@ -65,7 +64,7 @@ def _item(call: Call, whole: Value, key: Value) -> Value:
         return Value(fill("map_extract_value({0}, {1})", whole, cast(key, whole.type.key_type)), whole.type.item_type)
     if key.term.op != "TEXT" and whole.type != NULL:
         raise call.term.place.error(f"[] needs an array or a map, but {whole.term} is {type_name(whole.type)}.")
-    return member(whole, key.term.value)
+    return member(whole, key.term.value, optional=not whole.declared)  # as in a map, a key may be absent
 
 
 @function("CARDINALITY", "a")

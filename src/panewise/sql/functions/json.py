@@ -55,10 +55,8 @@ def _behaviours(call: Call, clauses: Sequence[Value], kind: pa.DataType) -> dict
 def _extracted(call: Call, document: Value, path: str, clauses: Sequence[Value], wanted: str, value: Value) -> Value:
     steps, lax = _path(call, path)
     otherwise = _behaviours(call, clauses, value.type)
-    empty = "{0} IS NOT NULL" if lax else f"{_KIND} = 'NULL'"
-    sql = f"CASE WHEN {_KIND} {wanted} THEN {value.sql} WHEN {empty} THEN {{2}} WHEN {{0}} IS NOT NULL THEN {{3}} END"
-    fallbacks = (otherwise.get(event, "NULL") for event in ("EMPTY", "ERROR"))
-    return typed(value.type, sql, _document(call, document), steps, *fallbacks)
+    sql = f"CASE WHEN {_KIND} {wanted} THEN {value.sql} WHEN {{0}} IS NOT NULL THEN {{2}} END"
+    return typed(value.type, sql, _document(call, document), steps, otherwise.get("EMPTY" if lax else "ERROR", "NULL"))
 
 
 @function("JSON_VALUE", "ac|a*")
@@ -84,9 +82,8 @@ def _query(call: Call, document: Value, path: str, *clauses: Value) -> Value:
 def _exists(call: Call, document: Value, path: str, *clauses: Value) -> Value:
     steps, lax = _path(call, path)
     failed = _behaviours(call, clauses, BOOLEAN).get("ERROR", "FALSE")
-    absent = "{0} IS NOT NULL" if lax else f"{_KIND} = 'NULL'"
-    sql = f"CASE WHEN {_KIND} <> 'NULL' THEN TRUE WHEN {absent} THEN FALSE WHEN {{0}} IS NOT NULL THEN {{2}} END"
-    return typed(BOOLEAN, sql, _document(call, document), steps, failed)
+    sql = f"CASE WHEN {_KIND} <> 'NULL' THEN TRUE WHEN {{0}} IS NOT NULL THEN {{2}} END"
+    return typed(BOOLEAN, sql, _document(call, document), steps, "FALSE" if lax else failed)
 
 
 @function("IS JSON", "sw")
@@ -107,8 +104,8 @@ def _encoded(call: Call, value: Value) -> str:
             f"('[' || array_to_string(list_transform({value.sql}, lambda item: coalesce({item}, 'null')), ',') || ']')"
         )
     if pa.types.is_timestamp(value.type):
-        text = cast(replace(value, type=pa.timestamp(value.type.unit)), TEXT).sql
-        value = replace(value, sql=f"replace({text}, ' ', 'T') || '{'Z' * bool(value.type.tz)}'")
+        text = f"rtrim(rtrim(strftime({value.sql}, '%Y-%m-%dT%H:%M:%S.%f'), '0'), '.')"
+        value = replace(value, sql=f"{text} || '{'Z' * bool(value.type.tz)}'")
     return f"CAST(to_json({value.sql}) AS STRING)"
 
 

@@ -7,10 +7,34 @@ from panewise.sql.values import literal
 
 DEFAULT_PATTERN = "yyyy-MM-dd HH:mm:ss"
 _FIELDS = {
-    **{"yyyy": "%Y", "uuuu": "%Y", "y": "%Y", "yy": "%y", "M": "%-m", "MM": "%m", "MMM": "%b", "MMMM": "%B"},
-    **{"d": "%-d", "dd": "%d", "D": "%-j", "DDD": "%j", "E": "%a", "EE": "%a", "EEE": "%a", "EEEE": "%A"},
-    **{"H": "%-H", "HH": "%H", "h": "%-I", "hh": "%I", "a": "%p", "m": "%-M", "mm": "%M", "s": "%-S", "ss": "%S"},
-    **{"SSS": "%g", "SSSSSS": "%f", "SSSSSSSSS": "%n"},
+    "yyyy": "%Y",
+    "uuuu": "%Y",
+    "y": "%Y",
+    "yy": "%y",
+    "M": "%-m",
+    "MM": "%m",
+    "MMM": "%b",
+    "MMMM": "%B",
+    "d": "%-d",
+    "dd": "%d",
+    "D": "%-j",
+    "DDD": "%j",
+    "E": "%a",
+    "EE": "%a",
+    "EEE": "%a",
+    "EEEE": "%A",
+    "H": "%-H",
+    "HH": "%H",
+    "h": "%-I",
+    "hh": "%I",
+    "a": "%p",
+    "m": "%-M",
+    "mm": "%M",
+    "s": "%-S",
+    "ss": "%S",
+    "SSS": "%g",
+    "SSSSSS": "%f",
+    "SSSSSSSSS": "%n",
 }
 _OFFSETS = dict.fromkeys(("X", "XX", "XXX", "Z", "ZZ", "ZZZ"), "%z")
 # The week-based year as Java counts it by default: weeks start on Sunday, and the first holds 1 January.
@@ -33,7 +57,8 @@ def _field(letters: str, fields: dict[str, str], pattern: str, place: Place) -> 
 
 def format_template(pattern: str, place: Place) -> str:
     """SQL that writes the timestamp {0}."""
-    parts, codes = [], ""
+    parts: list[str] = []
+    codes = ""
     for text, is_field in _pieces(pattern):
         if is_field and (text == "YYYY" or (text[0] == "S" and text not in _FIELDS)):
             special = _WEEK_YEAR if text == "YYYY" else f"left(strftime({{0}}, '%n'), {len(text)})"

@@ -24,7 +24,6 @@ template("REVERSE", "s", TEXT, "reverse({0})")
 template("BTRIM", "s|s", TEXT, "trim({0}, {1})", "' '")
 template("LTRIM", "s|s", TEXT, "ltrim({0}, {1})", "' '")
 template("RTRIM", "s|s", TEXT, "rtrim({0}, {1})", "' '")
-template("REPLACE", "sss", TEXT, "replace({0}, {1}, {2})")
 template("REPEAT", "si", TEXT, "repeat({0}, {1})")
 template("LEFT", "si", TEXT, "left({0}, if({1} < 0, 0, {1}))")
 template("RIGHT", "si", TEXT, "right({0}, if({1} < 0, 0, {1}))")
@@ -44,7 +43,7 @@ template("ENDSWITH", "ss", BOOLEAN, "ends_with({0}, {1})")
 template("TRANSLATE", "sss", TEXT, "translate({0}, coalesce({1}, ''), coalesce({2}, ''))")
 template("SPLIT", "ss", pa.list_(TEXT), "if({1} IS NULL, NULL, string_split({0}, {1}))")
 template("SPLIT_INDEX", "ssi", TEXT, "if({2} < 0 OR {0} = '' OR {1} IS NULL, NULL, string_split({0}, {1})[{2} + 1])")
-template("ASCII", "s", INT, "ascii({0})")
+template("ASCII", "s", INT, "if(ascii({0}) < 128, ascii({0}), CAST('0x' || left(hex({0}), 2) AS INT) - 256)")
 template("CHR", "i", TEXT, "if({0} < 0, '', chr(CAST({0} % 256 AS INT)))")
 template("MD5", "s", TEXT, "md5({0})")
 template("SHA1", "s", TEXT, "sha1({0})")
@@ -67,7 +66,8 @@ template(
     "s|ss",
     pa.map_(TEXT, TEXT),
     """map_from_entries(list_reduce(list_transform(regexp_split_to_array({0}, {1}), lambda pair: [row(
-    regexp_split_to_array(pair, {2})[1], if(regexp_matches(pair, {2}), regexp_replace(pair, '(?s)^.*?(' || {2} || ')', ''), NULL))]),
+    regexp_split_to_array(pair, {2})[1],
+    if(regexp_matches(pair, {2}), regexp_replace(pair, '(?s)^.*?(' || {2} || ')', ''), NULL))]),
     lambda pairs, pair: list_filter(pairs, lambda old: old[1] <> pair[1][1]) || pair))""",
     "','",
     "'='",
@@ -82,6 +82,14 @@ def _concatenate(call: Call, *parts: Value) -> Value:
 @function("CONCAT_WS", "s*")
 def _concatenate_with(call: Call, *parts: Value) -> Value:
     return Value(f"concat_ws({', '.join(part.sql for part in parts)})", TEXT)
+
+
+@function("REPLACE", "sss")
+def _replace_text(call: Call, text: Value, old: Value, new: Value) -> Value:
+    sql = "replace({0}, {1}, {2})"
+    if not (old.term.op == "TEXT" and old.term.value):  # Java finds the empty text between any two characters
+        sql = rf"if({{1}} = '', regexp_replace({{0}}, '', replace({{2}}, '\', '\\'), 'g'), {sql})"
+    return typed(TEXT, sql, text, old, new)
 
 
 @function("OVERLAY", "ssi|i")

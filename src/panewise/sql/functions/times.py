@@ -44,8 +44,11 @@ _PARTS = {
     **{part: f"{part}({{0}})" for part in ("YEAR", "QUARTER", "MONTH", "WEEK", "DAY", "HOUR", "MINUTE", "SECOND")},
     **{part: f"{part}({{0}})" for part in ("DAYOFYEAR", "DAYOFMONTH", "ISODOW", "ISOYEAR", "CENTURY", "MILLENNIUM")},
     **dict.fromkeys(("DAYOFWEEK", "DOW"), "dayofweek({0}) + 1"),
-    **{"DOY": "dayofyear({0})", "DECADE": "decade({0})", "EPOCH": "epoch_ms({0}) // 1000"},
-    **{"MILLISECOND": "millisecond({0}) % 1000", "MICROSECOND": "microsecond({0}) % 1000000"},
+    "DOY": "dayofyear({0})",
+    "DECADE": "decade({0})",
+    "EPOCH": "epoch_ms({0}) // 1000",
+    "MILLISECOND": "millisecond({0}) % 1000",
+    "MICROSECOND": "microsecond({0}) % 1000000",
 }
 _PLAIN_TIMESTAMP = r"""if(regexp_full_match({0}, '\d{4,4}-\d\d?-\d\d?( \d\d?:\d\d?:\d\d?(\.\d*)?)?'),
     TRY_CAST({0} AS TIMESTAMP), NULL)"""
@@ -189,7 +192,7 @@ def _to_instant(call: Call, value: Value, form: Value | None = None, zone: str |
         return value
     if is_text(value.type) and (form is None or form.term.op == "TEXT"):
         pattern = form.term.value if form else None
-        local = Call(call.term, zone_named(zone) if zone else call.zone, call.declared)
+        local = Call(call.term, zone_named(zone or "UTC"), call.declared)
         return Value(_as_instant(local, _parsed(call, value, pattern), pattern).sql, pa.timestamp("ms", call.zone))
     digits = whole_constant(form, 3)
     if digits not in (0, 3):
