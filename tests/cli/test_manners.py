@@ -7,10 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from support.command import launch, panewise, rows_in, said
+from support.command import QUERY, launch, panewise, rows_in, said
 from support.servers import free_port
-
-QUERY = "SELECT window_end, k, COUNT(*) n FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND) GROUP BY window_start, window_end, k"
 
 
 @pytest.fixture(autouse=True)

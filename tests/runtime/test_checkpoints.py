@@ -9,14 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support import stored_jobs
-from support.command import launch, panewise
+from support.command import QUERY, launch, panewise
 from support.servers import wait_for
 from support.stored_jobs import CUT, FIXTURES, JOBS, ROWS, append, output, run
 
 from panewise import PanewiseError, Tumbling, agg, read
 from panewise.runtime import disk
-
-QUERY = "SELECT window_end, k, COUNT(*) n FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND) GROUP BY window_start, window_end, k"
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,10 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 ENVIRONMENT = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+QUERY = """
+    SELECT window_end, k, COUNT(*) n FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND)
+    GROUP BY window_start, window_end, k
+"""
 
 
 def launch(*arguments, **options):

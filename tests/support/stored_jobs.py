@@ -60,13 +60,15 @@ JOBS = {
     "triggers": lambda: keyed().window(Tumbling("50s"), trigger=triggers.Continuous("15s")).aggregate(**MEASURES),
     "process": lambda: keyed().map(dict).window(Tumbling("50s"), evictor=evictors.Count(5)).process(remember),
     "top": lambda: query(
-        f"SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY window_start, window_end ORDER BY x) AS r FROM {TUMBLE}) WHERE r <= 2"
+        f"SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY window_start, window_end ORDER BY x) AS r "
+        f"FROM {TUMBLE}) WHERE r <= 2"
     ),
     "bare-sessions": lambda: query(
         "SELECT * FROM TABLE(SESSION(TABLE t PARTITION BY k, DESCRIPTOR(ts), INTERVAL '4' SECOND))"
     ),
     "join": lambda: query(
-        f"SELECT a.x, b.x AS other FROM (SELECT * FROM {TUMBLE} WHERE v = 1) a JOIN (SELECT * FROM {TUMBLE} WHERE v = 2) b "
+        f"SELECT a.x, b.x AS other FROM (SELECT * FROM {TUMBLE} WHERE v = 1) a "
+        f"JOIN (SELECT * FROM {TUMBLE} WHERE v = 2) b "
         "ON a.window_start = b.window_start AND a.window_end = b.window_end"
     ),
 }

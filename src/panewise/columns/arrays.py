@@ -23,7 +23,7 @@ def frozen(array: _Array) -> _Array:
     """A read-only view. Numba compiles anew for each mix of writable arguments, so inputs are always read-only."""
     if array.flags.writeable:
         array = array.view()
-        array.setflags(False)
+        array.setflags(write=False)
     return array
 
 

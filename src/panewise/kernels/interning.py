@@ -74,7 +74,7 @@ def intern(
     prints: Ints, valid: Bools, offsets: Ints, data: Bytes, table: Ints, seed: int, count: int,
     kept_offsets: Ints, kept: Bytes, ids: Ints, firsts: Ints,
 ) -> tuple[int, int]:  # fmt: skip
-    """Fill `ids` with each value's number: 0 for null, and from `count` up for new ones, as many as `firsts` has room for.
+    """Fill `ids` with each value's number: 0 for null, and from `count` up for new ones, while `firsts` has room.
 
     `table` has a power of two of rows (fingerprint, number). `firsts` gets the row of each new value. `offsets` is
     empty if fingerprints are the values; otherwise the bytes of known values are in `kept`. Returns how many rows were

@@ -18,6 +18,7 @@ from panewise.columns.arrays import (
 from panewise.kernels import interning
 
 SIGN = np.int64(-(2**63))
+NO_STRINGS: tuple[Ints, Bytes] = frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint8))
 _PADDING = np.zeros(8, np.uint8)  # kernels read eight bytes at a time
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
@@ -25,8 +26,8 @@ _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 def is_word(kind: pa.DataType) -> bool:
     if pa.types.is_decimal(kind):
-        return kind.bit_width == 128 and kind.precision <= 18  # type: ignore[no-any-return]
-    return kind == pa.null() or (pa.types.is_primitive(kind) and kind.bit_width <= 64)
+        return bool(kind.bit_width == 128 and kind.precision <= 18)
+    return bool(kind == pa.null() or (pa.types.is_primitive(kind) and kind.bit_width <= 64))
 
 
 def is_flat(kind: pa.DataType) -> bool:

@@ -9,14 +9,12 @@ import pyarrow as pa
 from panewise.columns.arrays import Bytes, Ints, column_of, frozen, grown, valid_of
 from panewise.errors import UsageError
 from panewise.kernels import interning
-from panewise.operators.encoding import Strings, from_words, is_flat, is_word, to_bytes, to_words
-
-_NO_BYTES = frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint8))
+from panewise.operators.encoding import NO_STRINGS, Strings, from_words, is_flat, is_word, to_bytes, to_words
 
 
 def _fingerprints(column: pa.Array, are_words: bool) -> tuple[Ints, Ints, Bytes]:
     if are_words:
-        return frozen(to_words(column)), *_NO_BYTES
+        return frozen(to_words(column)), *NO_STRINGS
     offsets, data = to_bytes(column)
     prints = np.empty(len(column), np.int64)
     interning.fingerprint(offsets, data, prints)
@@ -60,10 +58,19 @@ class Dictionary:
                 old, self._table = self._table, np.zeros((1 << (4 * known).bit_length(), 2), np.int64)
                 interning.rehash(old, self._table, self._seed)
             firsts = np.empty(min(len(self._table) // 2 - known, len(column)), np.int64)
-            kept = self._strings.arrays() if self._strings else _NO_BYTES
+            kept = self._strings.arrays() if self._strings else NO_STRINGS
             done, new = interning.intern(
-                prints[start:], valid[start:], offsets[start:], data, self._table, self._seed, known, *kept, numbers[start:], firsts
-            )  # fmt: skip
+                prints[start:],
+                valid[start:],
+                offsets[start:],
+                data,
+                self._table,
+                self._seed,
+                known,
+                *kept,
+                numbers[start:],
+                firsts,
+            )
             if new and self._strings:
                 self._strings.add(offsets, data, firsts[:new] + start)
             elif new:

@@ -46,9 +46,16 @@ class PaneWindows(TapedOperator):
             endless=empty and not self._key_fields,
         )
         self._panes = panes.Panes(
-            np.zeros(1, panes.CELL), links, np.zeros(0, panes.KEY), links[:0], np.zeros((0, 2), np.int64),
-            links[:0], links[:0], np.zeros((3, 0), np.int64), at,
-        )  # fmt: skip
+            np.zeros(1, panes.CELL),
+            links,
+            np.zeros(0, panes.KEY),
+            links[:0],
+            np.zeros((0, 2), np.int64),
+            links[:0],
+            links[:0],
+            np.zeros((3, 0), np.int64),
+            at,
+        )
 
     def _make_room(self, rows: int) -> None:
         """Allow for the worst that so many rows can do, so that the kernel need not check."""
@@ -74,9 +81,16 @@ class PaneWindows(TapedOperator):
             entered = grown(entered[at["oldest"] : at["newest"]], 2 * pane_count)
             at["oldest"], at["current"], at["newest"] = 0, at["current"] - at["oldest"], at["newest"] - at["oldest"]
         self._panes = panes.Panes(
-            cells, buckets, grown(keys, key_count), grown(listed, key_count + 1), grown(waiting, pane_count, at["waiting"]),
-            entered, grown(patches, patch_count, at["patches"]), scratch(results, tape.SLACK + key_count + self._refirings), at,
-        )  # fmt: skip
+            cells,
+            buckets,
+            grown(keys, key_count),
+            grown(listed, key_count + 1),
+            grown(waiting, pane_count, at["waiting"]),
+            entered,
+            grown(patches, patch_count, at["patches"]),
+            scratch(results, tape.SLACK + key_count + self._refirings),
+            at,
+        )
 
     def _run(
         self, keys: Ints, firsts: Ints, lasts: Ints, marks: Ints, lifted: list[Any]

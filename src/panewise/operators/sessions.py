@@ -25,9 +25,13 @@ class SessionWindows(TapedOperator):
         super()._clear()
         at = record(sessions.HEAD, watermark=NEVER, lateness=self._windowing.lateness_ms)
         self._sessions = sessions.Sessions(
-            np.zeros(1, sessions.NODE), np.zeros(0, np.int32), np.zeros((0, 2), np.int64), np.zeros((4, 0), np.int64),
-            np.zeros((0, 3), np.int64), at,
-        )  # fmt: skip
+            np.zeros(1, sessions.NODE),
+            np.zeros(0, np.int32),
+            np.zeros((0, 2), np.int64),
+            np.zeros((4, 0), np.int64),
+            np.zeros((0, 3), np.int64),
+            at,
+        )
 
     def _bytes(self) -> tuple[int, int]:
         needed, held = super()._bytes()
@@ -38,9 +42,13 @@ class SessionWindows(TapedOperator):
         count, used = self._live_slots + rows, self._tape.at["slots"]
         nodes = grown(nodes, self._reserve(count + rows, tape.SLACK + 3 * count), used)
         self._sessions = sessions.Sessions(
-            nodes, grown(roots, 2 * len(self._keys)), grown(deadlines, at["deadlines"] + rows, at["deadlines"]),
-            scratch(results, tape.SLACK), grown(replaced, 2 * count * bool(at["lateness"]), 0), at,
-        )  # fmt: skip
+            nodes,
+            grown(roots, 2 * len(self._keys)),
+            grown(deadlines, at["deadlines"] + rows, at["deadlines"]),
+            scratch(results, tape.SLACK),
+            grown(replaced, 2 * count * bool(at["lateness"]), 0),
+            at,
+        )
 
     def _run(
         self, keys: Ints, starts: Ints, ends: Ints, marks: Ints, lifted: list[Any] | None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, column_of, grown, values_of
+from panewise.columns.arrays import AnyArray, Ints, column_of, grown, values_of
 from panewise.columns.schema import find
 from panewise.errors import FunctionError
 from panewise.kernels import tape
@@ -190,7 +190,7 @@ class TapedOperator(Operator):
         assert none is not None
         return Batch(none.rows, none.times, none.marks, watermark, now, none.zone)
 
-    def _table(self, numbers: Ints, slots: Ints | None, **integers: Ints) -> pa.Table:
+    def _table(self, numbers: AnyArray, slots: Ints | None, **integers: Ints) -> pa.Table:
         """Part of a snapshot: keys, some integers, and the accumulators in these slots."""
         keys = dict(zip(key_names(len(self._key_fields)), self._keys.columns(numbers.astype(np.int64)), strict=True))
         own = {name: column_of(values.astype(np.int64)) for name, values in integers.items()}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from panewise.columns.schema import EVERYTHING, Needs
 from panewise.operators.contract import Layout, Ledger, Operator
@@ -48,7 +48,7 @@ class Scan(Node):
     """Where rows enter. It has no inputs: the driver feeds it."""
 
     source: Source
-    reading: Reading = Reading()
+    reading: Reading = field(default_factory=Reading)
 
     def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
         raise TypeError("a scan has no operator")

@@ -130,7 +130,7 @@ class Checkpoints(Outlet):
 
     def _write(self, saved: SavedJob) -> None:
         with self._writing():
-            before = itertools.chain(self._manifest["stages"], itertools.repeat({}))
+            before: Iterator[dict[str, Any]] = itertools.chain(self._manifest["stages"], itertools.repeat({}))
             stages = [self._write_stage(state, earlier) for state, earlier in zip(saved.stages, before, strict=False)]
             results, self._staging = [file.seal() for file in self._staging], []
             epoch = self._manifest["epoch"] + 1

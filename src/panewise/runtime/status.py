@@ -37,7 +37,8 @@ class Summary:
         fates += [f"{self.open:,} still open"] * bool(self.open)
         added = f" and {self.added:,} added" if self.added else ""
         stopped = f", stopped by {self.stopped_by.name}" if self.stopped_by else ""
-        return f"{self.read:,} rows read{added}: {', '.join(fates)}; {self.results:,} results in {self.seconds:.1f} s{stopped}"
+        outcome = f"{self.results:,} results in {self.seconds:.1f} s{stopped}"
+        return f"{self.read:,} rows read{added}: {', '.join(fates)}; {outcome}"
 
 
 @dataclass(frozen=True)

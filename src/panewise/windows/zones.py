@@ -70,18 +70,21 @@ def lowest_wall_times(zone: str, instants_ms: Ints) -> Ints:
     starts, offsets = _changes(zone, instants_ms)
     following = np.searchsorted(starts, instants_ms, "right")
     lowest_later = np.minimum.accumulate((starts + offsets)[::-1])[::-1]
-    return np.minimum(instants_ms + offsets[following - 1], lowest_later[following])
+    lowest: Ints = np.minimum(instants_ms + offsets[following - 1], lowest_later[following])
+    return lowest
 
 
 def first_instants(zone: str, walls_ms: Ints) -> Ints:
     """When the clock first shows each reading, or jumps past it."""
     starts, offsets = _changes(zone, walls_ms)
     stretch = np.searchsorted(starts[1:] + offsets[:-1], walls_ms, "right")
-    return np.maximum(walls_ms - offsets[stretch], starts[stretch])
+    instants: Ints = np.maximum(walls_ms - offsets[stretch], starts[stretch])
+    return instants
 
 
 def final_instants(zone: str, walls_ms: Ints) -> Ints:
     """When the clock leaves every earlier reading behind for good."""
     starts, offsets = _changes(zone, walls_ms)
     stretch = np.searchsorted(starts + offsets, walls_ms, "left") - 1
-    return np.minimum(walls_ms - offsets[stretch], starts[stretch + 1])
+    instants: Ints = np.minimum(walls_ms - offsets[stretch], starts[stretch + 1])
+    return instants

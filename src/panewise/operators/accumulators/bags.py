@@ -24,7 +24,8 @@ class BagAccumulator(Accumulator):
         at = np.zeros(1, bags.HEAD)[0]
         at["nodes"], at["ordered"] = 1, fraction is not None
         self._fraction = float(fraction or 0)
-        self._bags = bags.Bags(np.zeros(1, bags.NODE), *(np.zeros(1, np.int32) for _ in range(3)), at)
+        roots, lists, sizes = np.zeros((3, 1), np.int32)
+        self._bags = bags.Bags(np.zeros(1, bags.NODE), roots, lists, sizes, at)
 
     @abstractmethod
     def _words(self, column: pa.Array) -> Ints: ...

@@ -89,7 +89,7 @@ class Bank:
             )
             finish = _float_total if floats else partial(_exact_total, sums, getattr(kind, "scale", 0), result.type)
             return lambda totals: finish(totals[name], totals[counts], function == "avg")
-        rank = None if function in ("first", "last") else (by or source).type
+        rank = None if function in ("first", "last") else by.type if by else kind
         name, picks = self._part(measure, partial(Picks, kind, rank, greatest=function in ("last", "max", "max_by")))
         return lambda totals: picks.column(totals[name])
 

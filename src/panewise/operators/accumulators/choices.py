@@ -7,7 +7,7 @@ from panewise.columns.arrays import AnyArray, Bools, Ints, column_of, frozen, va
 from panewise.kernels import folds
 from panewise.kernels.tape import Int32s
 from panewise.operators.accumulators.base import ArrayAccumulator, Operands
-from panewise.operators.encoding import SIGN, Strings, from_words, is_word, to_bytes, to_words
+from panewise.operators.encoding import NO_STRINGS, SIGN, Strings, from_words, is_word, to_bytes, to_words
 
 
 class Extremes(ArrayAccumulator):
@@ -59,7 +59,6 @@ class Picks(ArrayAccumulator):
         super().__init__(np.int64, 4)
         self._values, self._ranks = _Values(kind), _Values(pa.int64() if by is None else by)
         self._by_arrival, self._sign = by is None, 1 if greatest else -1
-        self._no_strings = tuple(array[:0] for array in Strings(pa.binary()).arrays())
 
     def lift(self, operands: Operands) -> Ints:
         by = operands.value if operands.by is None else operands.by
@@ -71,7 +70,7 @@ class Picks(ArrayAccumulator):
         return frozen(np.stack([arrivals, self._ranks.words(rank), self._values.words(value), valid], 1))
 
     def _fold(self, merges: Int32s, rows: AnyArray) -> None:
-        strings = self._ranks.strings.arrays() if self._ranks.strings else self._no_strings
+        strings = self._ranks.strings.arrays() if self._ranks.strings else NO_STRINGS
         folds.pick(merges, self._slots, rows, self._sign, *strings)
 
     def column(self, accumulators: Ints) -> pa.Array:

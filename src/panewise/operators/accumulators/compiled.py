@@ -57,7 +57,7 @@ def _dtype(kind: pa.DataType) -> type[np.generic] | None:
 
 
 def _numbers(column: pa.Array) -> AnyArray:
-    dtype = _dtype(column.type)
+    dtype = _dtype(column.type) or np.float64
     return true_of(column) if dtype is np.bool_ else values_of(column.cast(pa.from_numpy_dtype(dtype)), dtype)
 
 
@@ -74,7 +74,7 @@ class Compiled(Objects):
         self._value_type = np.dtype(numeric if column is None else _dtype(column.type))
         settings = {name: getattr(aggregate, name) for name in dir(aggregate) if not name.startswith("_")}
         settings = {name: value for name, value in settings.items() if isinstance(value, int | float)}
-        self._own = namedtuple("Own", list(settings))(**settings)  # type: ignore[misc]  # stands in for `self`
+        self._own = namedtuple("Own", list(settings))(**settings)  # stands in for `self`
         start = aggregate.create()
         self._is_tuple = type(start) is tuple
         if not all(isinstance(number, int | float) for number in (start if self._is_tuple else [start])):
@@ -142,7 +142,7 @@ class Compiled(Objects):
         taken = np.ones(len(operands.rows), np.bool_) if operands.taken is None else operands.taken
         if operands.value is not None:
             return frozen(_numbers(operands.value)), taken, self._array[:0]
-        rows = np.empty(len(operands.rows), self._value_type)
+        rows: AnyArray = np.empty(len(operands.rows), self._value_type)
         for name in self._value_type.names or ():
             if operands.rows[name].null_count:
                 raise self._refusal(f"its rows hold a null in {name!r}; give it one column with of(), or select fewer")

@@ -12,7 +12,7 @@ from panewise.errors import OutputError
 
 
 class SpillFile:
-    """Named tables, one after another, in a temporary file that has no name, so that not even a kill leaves it behind."""
+    """Tables, one after another, in a temporary file that has no name, so that not even a kill leaves it behind."""
 
     def __init__(self) -> None:
         with _explained():
@@ -42,5 +42,6 @@ def _explained() -> Iterator[None]:
         yield
     except OSError as error:
         raise OutputError(
-            f"Cannot move state to {tempfile.gettempdir()}: {error}. Set TMPDIR to a folder with room, or raise --memory."
+            f"Cannot move state to {tempfile.gettempdir()}: {error}. "
+            "Set TMPDIR to a folder with room, or raise --memory."
         ) from error
