@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints, frozen, grown
-from panewise.kernels import panes, tape
+from panewise.kernels import tape
+from panewise.kernels.panes.cells import CELL, HEAD, KEY, Panes, rehash
+from panewise.kernels.panes.rows import run
 from panewise.operators.accumulators.objects import Failure
 from panewise.operators.contract import Batch, Layout, Ledger
 from panewise.operators.taped import Columns, TapedOperator, record, scratch
@@ -21,7 +23,7 @@ _SPARE_ROWS = 256
 
 
 class PaneWindows(TapedOperator):
-    cell_bytes = panes.CELL.itemsize + 12
+    cell_bytes = CELL.itemsize + 12
 
     def __init__(self, windowing: Windowing, layout: Layout, ledger: Ledger) -> None:
         assert isinstance(windowing.kind, Aligned)
@@ -38,17 +40,17 @@ class PaneWindows(TapedOperator):
         self._room = -1  # how many more rows the arrays are known to have room for
         empty, links = self._windowing.empty, np.zeros(1, np.int32)
         at = record(
-            panes.HEAD,
+            HEAD,
             due=_BEFORE_ALL,
             expired=_BEFORE_ALL,
             boundary=_BEFORE_ALL,
             empty=empty,
             endless=empty and not self._key_fields,
         )
-        self._panes = panes.Panes(
-            np.zeros(1, panes.CELL),
+        self._panes = Panes(
+            np.zeros(1, CELL),
             links,
-            np.zeros(0, panes.KEY),
+            np.zeros(0, KEY),
             links[:0],
             np.zeros((0, 2), np.int64),
             links[:0],
@@ -76,11 +78,11 @@ class PaneWindows(TapedOperator):
         if len(buckets) < cell_count:
             buckets = np.zeros(2 << cell_count.bit_length(), np.int32)
             if used > 1:
-                panes.rehash(cells[:used], buckets)
+                rehash(cells[:used], buckets)
         if at["oldest"] + pane_count > len(entered):
             entered = grown(entered[at["oldest"] : at["newest"]], 2 * pane_count)
             at["oldest"], at["current"], at["newest"] = 0, at["current"] - at["oldest"], at["newest"] - at["oldest"]
-        self._panes = panes.Panes(
+        self._panes = Panes(
             cells,
             buckets,
             grown(keys, key_count),
@@ -112,7 +114,7 @@ class PaneWindows(TapedOperator):
 
         while row <= len(keys):
             self._make_room(len(keys) - row)
-            row = panes.run(self._panes, self._tape, keys, firsts, lasts, dues, expiries, row, ending, self._skipped)
+            row = run(self._panes, self._tape, keys, firsts, lasts, dues, expiries, row, ending, self._skipped)
             results = self._panes.results[:, : self._tape.at["results"]]
             self._reached = int(marks[-1]) if row > len(keys) else None
             yield self._play(lifted, blame), results

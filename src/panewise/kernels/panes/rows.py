@@ -1,0 +1,148 @@
+"""What a row does: it is folded into its cell and, if it is a straggler, into what has been made of that."""
+
+import numpy as np
+
+from panewise.columns.arrays import Ints
+from panewise.kernels import heap
+from panewise.kernels.jit import AHEAD, kernel, prefetch, step
+from panewise.kernels.panes.cells import (
+    Panes,
+    bucket_of,
+    create,
+    enter,
+    find,
+    first_window,
+    last_window,
+    new_result,
+    place_of,
+)
+from panewise.kernels.panes.firing import advance, drop
+from panewise.kernels.tape import (
+    ADD,
+    Tape,
+    allocate,
+    bag,
+    is_full,
+    key_bag,
+    merge,
+    release,
+    slot_bag,
+)
+
+
+@kernel
+def run(
+    panes: Panes, tape: Tape, keys: Ints, firsts: Ints, lasts: Ints, dues: Ints, expiries: Ints, start: int,
+    ending: bool, skipped: Ints,
+) -> int:  # fmt: skip
+    """Take rows from `start` on, until the tape is full. Returns where to go on from: past `len(keys)` when done.
+
+    `dues` and `expiries` give the watermark before each row, and after the last, as window numbers. Rows that no window
+    takes are listed in `skipped`.
+    """
+    cells, buckets, at = panes.cells, panes.buckets, panes.at
+    header = 0
+    for row in range(start, len(keys) + 1):
+        while dues[row] > at.due or expiries[row] > at.expired:
+            if is_full(tape):
+                return row
+            advance(panes, tape, dues[row], ending and row == len(keys))
+            drop(panes, tape, min(expiries[row], at.due))
+            header = 0
+        if row == len(keys):
+            break
+        if is_full(tape):
+            return row
+        key, first, last = keys[row], firsts[row], lasts[row]
+        if row + AHEAD < len(keys):  # on the guess that those rows are in this pane too
+            prefetch(buckets, np.int64(bucket_of(buckets, first + last, keys[row + AHEAD])))
+            prefetch(cells, buckets[bucket_of(buckets, first + last, keys[row + AHEAD // 2])] + 0)
+        if first > last or last <= at.expired:
+            skipped[at.skipped] = row
+            at.skipped += 1
+            continue
+        cell = held = find(cells, buckets, first + last, key)
+        if cell == 0:
+            if header == 0 or cells[header].pane != first + last:
+                header = find(cells, buckets, first + last, -1) or _new_pane(panes, tape, first, last)
+            cell = allocate(tape)
+            create(cells, buckets, cell, first, last, key)
+            cells[cells[header].suffix].next = cell
+            cells[header].suffix = cell
+            at.cells += 1
+        merge(tape, cell, held, ~row)
+        bag(tape, ADD, slot_bag(cell), row)
+        if first <= at.due:
+            if last > at.due:
+                if held == 0:
+                    enter(panes.keys, panes.listed, at, key)
+                _straggle(panes, tape, row, cell)
+            if at.expired < at.due and not at.restoring:
+                _fire_again(panes, tape, row, cell)
+    return len(keys) + 1
+
+
+@step
+def _new_pane(panes: Panes, tape: Tape, first: int, last: int) -> int:
+    at, header = panes.at, allocate(tape)
+    create(panes.cells, panes.buckets, header, first, last, -1)
+    panes.cells[header].suffix = header
+    if first > at.due:
+        heap.push(panes.waiting, at.waiting, first + last, header)
+        at.waiting += 1
+    else:
+        place = place_of(panes, first + last)
+        for later in range(at.newest, place, -1):
+            panes.entered[later] = panes.entered[later - 1]
+        panes.entered[place] = header
+        at.newest += 1
+        at.current += last <= at.due
+    return header
+
+
+@step
+def _straggle(panes: Panes, tape: Tape, row: int, slot: int) -> None:
+    """Count a row in the unfired windows of a pane that has entered."""
+    at, cell = panes.at, panes.cells[slot]
+    key = panes.keys[cell.key]
+    bag(tape, ADD, key_bag(cell.key + 0), row)
+    if at.stale:
+        return
+    if cell.pane > at.boundary:
+        back = key.back + 0
+        key.back = back or allocate(tape)
+        merge(tape, key.back + 0, back, ~row)
+    else:
+        patch = panes.patches[at.patches] = allocate(tape)
+        at.patches += 1
+        panes.cells[patch].key, panes.cells[patch].pane = cell.key, last_window(cell)
+        merge(tape, patch, 0, ~row)
+
+
+@step
+def _fire_again(panes: Panes, tape: Tape, row: int, slot: int) -> None:
+    """Fire a late row's fired windows again, latest first.
+
+    All of them hold the row's pane. So each is the panes after that one, which grow as the window moves on, merged with
+    the rest, which grow as it moves back; and two passes serve every window.
+    """
+    cells, at, key = panes.cells, panes.at, panes.cells[slot].key + 0
+    low, high = max(first_window(cells[slot]), at.expired + 1), min(last_window(cells[slot]), at.due)
+    pivot, running, base = place_of(panes, cells[slot].pane), allocate(tape), tape.at.results + high
+    for window in range(high, low - 1, -1):
+        new_result(panes, tape, key, window, row)
+    for onward in range(2):
+        place, direction = pivot + onward, 2 * onward - 1
+        merge(tape, running, 0, 0)
+        for count in range(high - low + 1):
+            window = low + count if onward else high - count
+            while at.oldest <= place < at.newest:
+                header = cells[panes.entered[place]]
+                if not first_window(header) <= window <= last_window(header):
+                    break
+                cell = find(cells, panes.buckets, header.pane, key)
+                if cell:
+                    merge(tape, running, running, cell)
+                place += direction
+            merge(tape, ~(base - window), ~(base - window) * onward, running)
+    release(tape, running)
