@@ -10,9 +10,13 @@ from support.inputs import HOUR, T0, rows_of
 
 from panewise import ManualClock, PanewiseError, Tumbling, agg, read
 from panewise.api import job as jobs
+from panewise.columns.schema import EVERYTHING
 from panewise.connectors.sources import piece_of
-from panewise.operators.contract import Progress
-from panewise.runtime.endpoints import Source
+from panewise.operators.contract import Ledger, Progress
+from panewise.plan.node import Scan
+from panewise.plan.stamp import Stamp
+from panewise.runtime.endpoints import Reading, Source
+from panewise.runtime.intake import Intake
 
 
 @pytest.fixture
@@ -142,3 +146,13 @@ def test_no_result_depends_on_the_machines_zone_or_locale(saved):
         "2026-03-08T02:00,北京",
         "2026-03-14T09:00,ä",
     ]
+
+
+def test_the_partition_that_holds_the_watermark_is_named():
+    scan, ledger = Scan((), Partitioned([("a", [25_000], "ab"), ("b", [30_000], "ab")])), Ledger()
+    intake, named = Intake(scan, EVERYTHING), []
+    batches = [intake.admit(intake.prepare(piece), ledger, T0) for piece in scan.source.read(EVERYTHING, None, None)]
+    operator = Stamp((scan,), "ts", 0, True, Reading()).build([batches[0].layout], ledger)
+    for batch in batches:
+        named += [(result.watermark > T0, operator.waiting_for()) for result in operator.process(batch)]
+    assert named == [(False, "b"), (True, "a")]

@@ -68,7 +68,9 @@ def within_limit(known: list[str], columns: Mapping[str, pa.Array], findings: Fi
     room = max(MOST_FIELDS - len(known), 0)
     for name in columns.keys() & {SURPLUS, *new[room:]}:
         for row in np.flatnonzero(valid_of(columns[name])).tolist():
-            findings.faults.setdefault(row, f"It has fields past the limit of {MOST_FIELDS:,} different names.")
+            findings.faults.setdefault(
+                row, f"Its fields take the input past the limit of {MOST_FIELDS:,} different names."
+            )
     return known + new[:room]
 
 

@@ -2,11 +2,12 @@
 
 import json
 import struct
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain
 from types import NoneType
 from typing import Any
 
@@ -191,8 +192,13 @@ def members_from(
     surplus = []
     keys = dict.fromkeys(chain.from_iterable(rows) if names is None else names)
     if names is None and len(keys) > MOST_FIELDS:
-        narrow = dict.fromkeys(chain.from_iterable(row for row in rows if len(row) <= MOST_FIELDS))
-        keys = dict.fromkeys(islice(narrow, MOST_FIELDS))
+        counts = Counter(chain.from_iterable(row for row in rows if len(row) <= MOST_FIELDS))
+        # Keys that are really ids would make a column each, nearly all null. Only keys in common use are kept.
+        keys = {
+            key: None
+            for key, count in counts.most_common(MOST_FIELDS)
+            if len(counts) <= MOST_FIELDS or count * 100 >= len(rows)
+        }
         surplus = [column_from(SURPLUS, [None if row.keys() <= keys.keys() else True for row in rows])]
         rows = [row if row.keys() <= keys.keys() else {} for row in rows]
     return [column_from(_name(key), [row.get(key) for row in rows]) for key in keys] + surplus

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from panewise.columns.arrays import Bytes, Ints
 from panewise.kernels.jit import kernel
-from panewise.kernels.scanning import BLOCK, SHORT, copy_short, lowest_bit, matches
+from panewise.kernels.scanning import BLOCK, SHORT, bit_count, copy_short, lowest_bit, matches
 
 # In place of a count of fields:
 BLANK = 0  # nothing but separators, quotes and spaces
@@ -99,9 +99,13 @@ def split_records(
 
 
 @kernel
-def gather(data: Bytes, spans: Places, quote: int, trim: bool, offsets: Ints, text: Bytes) -> None:
-    """Copy fields out as a text column, undoubling quotes. `text` has `SHORT` bytes to spare."""
+def gather(data: Bytes, spans: Places, quote: int, trim: bool, offsets: Ints, text: Bytes) -> int:
+    """Copy fields out as a text column, undoubling quotes. With no room in `text`, only say how much is needed."""
     put = offsets[0] = 0
+    if not len(text):
+        for row in range(len(spans)):
+            put += spans[row, 1] - spans[row, 0]
+        return put + SHORT
     for row in range(len(offsets) - 1):
         at, end = int(spans[row, 0]), int(spans[row, 1])
         if quote >= 0 and at > 0 and data[np.uint64(at - 1)] == quote:
@@ -122,3 +126,14 @@ def gather(data: Bytes, spans: Places, quote: int, trim: bool, offsets: Ints, te
                     text[put + step] = data[at + step]
             put += end - at
         offsets[row + 1] = put
+    return put
+
+
+@kernel
+def count_line_feeds(data: Bytes) -> int:
+    count, whole = 0, len(data) - len(data) % BLOCK
+    for block in range(0, whole, BLOCK):
+        count += bit_count(matches(data, block, _LF))
+    for at in range(whole, len(data)):
+        count += data[at] == _LF
+    return count

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir  # type: ignore[import-untyped]
+from llvmlite import ir
 from numba import extending, types
 
 intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
@@ -38,6 +38,11 @@ def matches(typing: Any, data: Any, at: Any, wanted: Any) -> Any:
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """The index of the lowest bit that is set. There must be one."""
     return types.int64(types.int64), lambda context, builder, signature, given: builder.cttz(given[0], ir.IntType(1)(1))
+
+
+@intrinsic
+def bit_count(typing: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, given: builder.ctpop(given[0])
 
 
 @intrinsic

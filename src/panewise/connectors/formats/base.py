@@ -14,14 +14,15 @@ from panewise.runtime.endpoints import Parsed
 LONGEST_RECORD = 16 << 20
 TOO_LONG = f"The record is longer than the limit of {LONGEST_RECORD >> 20} MiB."
 NOT_UTF8 = "The text is not UTF-8. Name its encoding, such as encoding=gbk, encoding=cp1252 or encoding=utf-16."
-_CACHED = 1 << 17  # bytes that stay in the processor's cache
+_SMALL = 1 << 20  # bytes that are not worth loading a kernel for
 
 
 def count_lines(data: bytes, size: int) -> int:
-    if size < 4096:
+    if size < _SMALL:
         return data.count(b"\n", 0, size)
-    array = np.frombuffer(data, np.uint8, size)
-    return sum(int(np.count_nonzero(array[at : at + _CACHED] == ord("\n"))) for at in range(0, size, _CACHED))
+    from panewise.kernels.delimited import count_line_feeds
+
+    return count_line_feeds(np.frombuffer(data, np.uint8, size))
 
 
 def legible(record: bytes) -> str:

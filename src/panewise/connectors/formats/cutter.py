@@ -13,7 +13,7 @@ from panewise.operators.contract import Original
 from panewise.runtime.endpoints import Parsed
 
 BLOCK = 4 << 20
-_MOST_LINES = 1 << 18  # in a piece, since a line that is rejected takes far more memory than its bytes
+_MOST_LINES = 1 << 17  # in a piece, since a line that is rejected takes far more memory than its bytes
 Parse = Callable[[], Parsed]
 _NOT_TEXT = {
     codecs.BOM_UTF16_LE: NOT_UTF8,

@@ -5,7 +5,7 @@ import re
 import tempfile
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from itertools import accumulate, islice
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, column_of, true_of
+from panewise.columns.arrays import Ints, bytes_of, column_of, true_of
 from panewise.columns.schema import Needs
 from panewise.columns.values import bare_field, batch_of, text_column, unread
 from panewise.connectors.formats.base import NOT_UTF8, Chunk, Format, count_lines, legible
@@ -162,7 +162,7 @@ class Delimited(Format):
                 else ()
             )
         }
-        if not chunk.data.isascii() and (garbled := _garbled(columns.values())):
+        if garbled := _garbled(columns.values()):
             faults |= dict.fromkeys(records[garbled].tolist(), NOT_UTF8)
             kept = np.delete(np.arange(len(records)), garbled)
             records, columns = records[kept], {index: column.take(column_of(kept)) for index, column in columns.items()}
@@ -247,12 +247,13 @@ def _delimiter_of(data: bytes) -> str:
             return ","
 
 
-def _garbled(columns: Any) -> list[int]:
+def _garbled(columns: Iterable[pa.Array]) -> list[int]:
     """The rows that are not UTF-8."""
     rows: set[int] = set()
     for column in columns:
         try:
-            column.validate(full=True)
+            if bytes_of(column)[1].max(initial=0) > 127:
+                column.validate(full=True)
         except pa.ArrowInvalid:
             values = column.view(pa.large_binary()).to_pylist()
             rows.update(row for row, value in enumerate(values) if value.decode(errors="ignore").encode() != value)
