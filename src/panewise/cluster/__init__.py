@@ -1,0 +1,1 @@
+"""Running a plan inside Spark Structured Streaming, which schedules, shuffles and recovers."""

@@ -1,0 +1,193 @@
+"""The part of a dataflow that one task runs: a level's steps, from its inboxes to its outboxes."""
+
+import hashlib
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from panewise.cluster.blobs import blob_of, opened, stage_from, stage_json
+from panewise.cluster.envelopes import Envelope, Outbox
+from panewise.cluster.inboxes import FromGroups, FromReaders, Inbox
+from panewise.cluster.inputs import Stretch
+from panewise.cluster.job import Job
+from panewise.cluster.levels import Port, stamp_of
+from panewise.cluster.tide import Marker
+from panewise.errors import CheckpointError
+from panewise.operators.contract import Batch, Ledger, Progress
+from panewise.plan.node import Node, scans, walk
+from panewise.plan.relational import Top
+from panewise.plan.stamp import Stamp
+from panewise.runtime.dataflow import Dataflow
+from panewise.runtime.endpoints import Piece
+from panewise.runtime.rejects import Reject
+from panewise.runtime.settings import Settings
+from panewise.runtime.stage import NO_COLUMNS
+from panewise.runtime.status import Summary
+from panewise.windows.grid import FOREVER, NEVER
+
+RESULTS, REPORT = -1, -2  # the targets that are not ports
+BOOKS = ("read", "added", "counted", "filtered", "rejected", "no_window", "open", "results")
+_FORMAT = 1
+
+
+class Letter(NamedTuple):
+    """A row as Spark sees it."""
+
+    slot: int
+    target: int  # a port's number, RESULTS or REPORT
+    blob: bytes
+
+
+def _worth_sending(node: Node, batch: Batch) -> list[Batch]:
+    """Of results that are on time for a ranking, only the best of each batch can be among the best of all."""
+    ranks = isinstance(node, Top) and node.n and not (node.latest_first or node.shape.firing or node.open_ended)
+    if not (isinstance(node, Top) and ranks and len(batch) and (batch.marks == batch.times - 1).all()):
+        return [batch]
+    best = replace(node, rank=None).build([batch.layout], Ledger()).process(replace(batch, watermark=FOREVER))
+    return [replace(part, watermark=min(part.watermark, batch.watermark)) for part in best]
+
+
+class Fragment(Dataflow):
+    """Its ledgers start at zero, so that it reports what one micro-batch has added to the books."""
+
+    def __init__(self, job: Job, level: int, group: int, header: dict[str, Any]) -> None:
+        self._rejected: list[Reject] = []
+        self._told: list[str] = []
+        # Spark holds a key group's whole state as one value, so moving some of it to disk would save nothing.
+        settings = Settings(self._rejected.append, memory=sys.maxsize, threads=1, notice=self._told.append)
+        super().__init__(job.levels.root, settings)
+        self._job, self._level, self._group, self._header = job, level, group, header
+        self._receipts: pa.RecordBatch | None = None
+        self._outboxes: dict[int, Outbox] = {}
+        self._leaving: dict[Node, list[int]] = defaultdict(list)
+        self.letters: list[Letter] = []  # for the caller to take
+        for number, port in enumerate(job.levels.ports):
+            self._readers[port.source].remove((self.stages[port.node], port.side))
+            self._leaving[port.source].append(number)
+
+    def _flow(self, node: Node, batch: Batch) -> Iterator[pa.RecordBatch]:
+        if node in self._on_books and (leaving := len(self._leaving[node])):
+            self._copied += len(batch) * (leaving - (not self._readers[node]))
+        for number in self._leaving[node]:
+            port = self._job.levels.ports[number]
+            if number not in self._outboxes:
+                needs = port.node.needs(self.needs[port.node], port.side)
+                self._outboxes[number] = Outbox(self._job.levels.places[port.node].keys, len(self._job.slots), needs)
+            for part in _worth_sending(port.node, batch) if self._level else [batch]:
+                self._post(number, self._outboxes[number].add(part, self._receipts, self._header_for(number)))
+        return super()._flow(node, batch)
+
+    def _header_for(self, number: int) -> dict[str, Any]:
+        return self._header
+
+    def _post(self, number: int, envelopes: Iterator[tuple[int, bytes]]) -> None:
+        self.letters += [Letter(self._job.slots[group], number, blob) for group, blob in envelopes]
+
+    def close(self, **report: Any) -> None:
+        """Send what the outboxes hold, and a report for the driver."""
+        for number, outbox in self._outboxes.items():
+            self._post(number, outbox.seal(self._header_for(number)))
+        summary = self.summary()
+        report |= {"books": {name: getattr(summary, name) for name in BOOKS}, "notices": self._told}
+        report["rejects"] = [reject.to_json() for reject in self._rejected]
+        self.letters.append(Letter(self._job.slots[self._group], REPORT, blob_of(report)))
+
+
+class Reader(Fragment):
+    """Level 0, for one stretch of an input."""
+
+    def __init__(self, job: Job, index: int, stretch: Stretch) -> None:
+        super().__init__(job, 0, 0, dict(stretch.header))
+        self._index, self._inlet, self._stretch = index, self.inlets[index], stretch
+        if job.seeds[index]:
+            self._inlet.intake.restore(job.seeds[index])
+        stamps = [node for node in self.stages if isinstance(node, Stamp) and node.live and node.delay_ms is not None]
+        self._markers: dict[Node | None, Marker] = {stamp: Marker(stamp, self.notices) for stamp in stamps}
+
+    def _flow(self, node: Node, batch: Batch) -> Iterator[pa.RecordBatch]:
+        return super()._flow(node, self._markers[node].marked(batch) if node in self._markers else batch)
+
+    def _header_for(self, number: int) -> dict[str, Any]:
+        marker = self._markers.get(stamp_of(self._job.levels.ports[number].source))
+        return self._header | (marker.news if marker else {})
+
+    def run(self, now: int) -> Iterator[pa.RecordBatch]:
+        for parsed, receipts in self._stretch.pieces:
+            self._receipts = receipts
+            piece = Piece(lambda: parsed, progress=Progress(trusted=True))  # noqa: B023
+            yield from self.feed(self._inlet, self._inlet.intake.prepare(piece), now)
+            yield NO_COLUMNS  # lets the caller take the letters so far
+        self._receipts = None
+        yield from self.advance(self._inlet, now)
+        states = [stage.save(whole=True) for stage in self.stages.values()]
+        absent = [name for state in states for name, still in state.absent.items() if still]
+        columns = self._inlet.intake.state()["columns"]
+        self.close(input=self._index, file=self._header.get("file"), absent=absent, columns=columns)
+
+
+class Group(Fragment):
+    """A later level, for one key group and one micro-batch."""
+
+    def __init__(self, job: Job, level: int, group: int, state: bytes | None) -> None:
+        super().__init__(job, level, group, {"order": group})
+        places = job.levels.places
+        self._own = [node for node in self.stages if places[node].level == level and (places[node].keys or not group)]
+        self._identity = hashlib.sha256(repr([*map(str, walk(self.root)), len(job.slots)]).encode()).hexdigest()
+        saved, tables = opened(state) if state else ({}, [])
+        if saved and (saved["format"], saved["job"]) != (_FORMAT, self._identity):
+            raise CheckpointError(
+                "Spark's checkpoint is of a different job, a later release, or another spark.sql.shuffle.partitions. "
+                "Put back what has changed, or use a new checkpoint folder."
+            )
+        self._open: int = saved.get("open", 0)
+        self._inboxes = {
+            number: self._inbox(port, saved["inboxes"][str(number)] if saved else {})
+            for number, port in enumerate(job.levels.ports)
+            if port.node in self._own
+        }
+        for node, stage in zip(self._own, saved.get("stages", ()), strict=False):
+            self.stages[node].restore(stage_from(stage, tables))
+
+    def _inbox(self, port: Port, saved: dict[str, Any]) -> Inbox:
+        before = self._job.levels.places[port.source]
+        if before.level:
+            return FromGroups(saved, len(self._job.slots) if before.keys else 1)
+        source = self._job.inputs[scans(self.root).index(scans(port.source)[0])]
+        return FromReaders(saved, source, stamp_of(port.source))
+
+    def takes(self, target: int) -> bool:
+        return target in self._inboxes
+
+    def run(self, letters: list[Letter], now: int) -> Iterator[pa.RecordBatch]:
+        for number, inbox in self._inboxes.items():
+            node, side = self._job.levels.ports[number]
+            for batch in inbox.batches([Envelope.of(each.blob) for each in letters if each.target == number], now):
+                for result in self.stages[node].process(batch, side):
+                    yield from self._flow(node, result)
+                    yield NO_COLUMNS
+        yield from self.settle()
+        watermark = min((inbox.watermark for inbox in self._inboxes.values()), default=NEVER)
+        self.close(group=[self._level, self._group], state_bytes=self.state_bytes, watermark=watermark)
+
+    def summary(self) -> Summary:
+        summary = super().summary()
+        return replace(summary, counted=summary.counted + self._open, open=summary.open - self._open)
+
+    def next_wakeup(self) -> int | None:
+        wakeups = [super().next_wakeup(), *(inbox.next_wakeup() for inbox in self._inboxes.values())]
+        return min((wakeup for wakeup in wakeups if wakeup is not None), default=None)
+
+    def state(self) -> bytes:
+        tables: list[pa.Table] = []
+        saved = {
+            "format": _FORMAT,
+            "job": self._identity,
+            "open": super().summary().open,
+            "inboxes": {number: inbox.saved() for number, inbox in self._inboxes.items()},
+            "stages": [stage_json(self.stages[node].save(whole=True), tables) for node in self._own],
+        }
+        return blob_of(saved, tables)

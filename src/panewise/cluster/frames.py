@@ -1,0 +1,83 @@
+"""A streaming DataFrame in and another out, for use inside a Spark job that someone else starts."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from panewise.cluster.blobs import opened, rows_in
+from panewise.cluster.books import keep, rejects_in
+from panewise.cluster.fragments import RESULTS
+from panewise.cluster.inputs import frames_of
+from panewise.cluster.job import Job, Rehearsal, inputs_of
+from panewise.cluster.levels import Levels
+from panewise.cluster.parcels import parcel_of, telling, unwrapped
+from panewise.cluster.query import CHAINING, PARTITIONS, letters_of, slots_for
+from panewise.cluster.session import require_spark
+from panewise.columns.schema import conform
+from panewise.errors import UsageError
+from panewise.plan.node import Node, scans, walk
+from panewise.plan.stamp import ProcessingTime, Stamp
+from panewise.runtime.endpoints import Control
+from panewise.runtime.notices import Notices
+from panewise.runtime.rejects import Rejects, state_folder
+from panewise.runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def to_spark(root: Node, settings: Settings, schema: Any) -> "DataFrame":
+    require_spark()
+    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+    from pyspark.sql.types import StructType
+
+    frames, notices = frames_of(root), Notices(settings.notice)
+    if len(frames) != len(scans(root)):
+        raise UsageError("to_spark() needs every input to be a streaming DataFrame. For other inputs, use write().")
+    if settings.checkpoint:
+        raise UsageError("With to_spark(), the query is yours to start. Give its writer the option checkpointLocation.")
+    spark, levels, inputs = frames[0].sparkSession, Levels(root), inputs_of(root)
+    if levels.last > 1 and spark.conf.get(CHAINING) != "false":
+        raise UsageError(
+            f"This job shuffles {levels.last} times, and Spark allows a query one stateful Python step unless told "
+            f"otherwise. Call spark.conf.set({CHAINING!r}, False) first, or finish with write()."
+        )
+    rehearsal = Rehearsal(root, inputs, Control(notice=notices))
+    if schema is None and (root.open_ended or pa.null() in rehearsal.schema.types or not len(rehearsal.schema)):
+        raise UsageError(
+            "Spark needs the results' columns beforehand, and here they show only once rows flow. Name them, as in "
+            "to_spark('window_end timestamp, page string, total double')."
+        )
+    schema = from_arrow_schema(rehearsal.schema, True) if schema is None else schema
+    schema = StructType.fromDDL(schema) if isinstance(schema, str) else schema
+    rejects = settings.rejects or state_folder() / time.strftime(f"rejects-%Y%m%d-%H%M%S-{uuid.uuid4().hex[:8]}.jsonl")
+    if not settings.rejects:
+        notices(f"executors will keep any rejected rows in {rejects}")
+    # Waking makes Spark run micro-batches for ever, even under `availableNow`; so only for a job that asks for it.
+    stamps = [node for node in walk(root) if isinstance(node, Stamp)]
+    wakes = any(stamp.idle_ms is not None or isinstance(stamp.time, ProcessingTime) for stamp in stamps)
+    job = Job(levels, inputs, rehearsal.seeds, slots_for(spark, int(spark.conf.get(PARTITIONS) or 1)), wakes)
+    ending = to_arrow_schema(schema, timezone="UTC"), rejects.absolute() if isinstance(rejects, Path) else rejects
+    return letters_of(job, frames).mapInArrow(partial(_unfold, parcel_of(ending)), schema)
+
+
+def _unfold(parcel: bytes, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    schema, target = unwrapped(parcel)
+    notices = Notices(None)
+    rejects = Rejects(target, notices)
+    with telling():
+        for letters in batches:
+            for to, blob in zip(letters["target"].to_pylist(), letters["blob"].to_pylist(), strict=True):
+                report, tables = opened(blob)
+                if to == RESULTS:
+                    yield conform(rows_in(tables[0]), schema)
+                    continue
+                for notice in report["notices"]:
+                    notices(notice)
+                keep(rejects_in([report]), rejects)
+    rejects.close()

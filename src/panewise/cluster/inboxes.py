@@ -1,0 +1,110 @@
+"""Turning the envelopes that one micro-batch brings to a port back into batches, in order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.cluster.blobs import schema_from, schema_text
+from panewise.cluster.envelopes import Envelope, widened
+from panewise.cluster.inputs import Input
+from panewise.cluster.tide import Tide
+from panewise.columns.arrays import Ints, column_of, empty_rows, frozen
+from panewise.columns.values import batch_of
+from panewise.operators.contract import NO_INTS, Batch, Original
+from panewise.plan.stamp import Stamp
+from panewise.windows.grid import NEVER
+
+_BATCH_ROWS = 1 << 17
+
+
+class Inbox(ABC):
+    def __init__(self, saved: dict[str, Any]) -> None:
+        self._schema = schema_from(saved["schema"]) if saved else pa.schema([])
+        self._zone: str | None = saved.get("zone")
+        self.watermark: int = saved.get("watermark", NEVER)
+
+    def saved(self) -> dict[str, Any]:
+        return {"schema": schema_text(self._schema), "zone": self._zone, "watermark": self.watermark}
+
+    def batches(self, envelopes: list[Envelope], now: int) -> Iterator[Batch]:
+        envelopes = sorted(envelopes, key=lambda envelope: envelope.order)
+        # A sender that has had no rows can only guess whether times have a zone.
+        telling = [each for each in envelopes if each.header["rows"]] or envelopes * (not len(self._schema))
+        self._zone = telling[0].header["zone"] if telling else self._zone
+        self._schema, under = widened(self._schema, envelopes)
+        yield from self._ordered(envelopes, list(map(under, envelopes)), now)
+        yield Batch(empty_rows(self._schema), NO_INTS, NO_INTS, self.watermark, now, self._zone)
+
+    @abstractmethod
+    def _ordered(self, envelopes: list[Envelope], rows: list[pa.RecordBatch], now: int) -> Iterator[Batch]:
+        """The rows, with their true marks. Afterwards `watermark` is that at the end of the micro-batch."""
+
+    def next_wakeup(self) -> int | None:
+        return None
+
+
+def _cuts(marks: Ints, watermark: int) -> Iterator[tuple[slice, int]]:
+    """Parts of a size that stays in the processor's cache, each with the watermark after it."""
+    for start in range(0, len(marks), _BATCH_ROWS):
+        stop = start + _BATCH_ROWS
+        yield slice(start, stop), int(marks[stop]) if stop < len(marks) else watermark
+
+
+class FromReaders(Inbox):
+    """Takes one envelope after another, in the order of the input."""
+
+    def __init__(self, saved: dict[str, Any], source: Input, stamp: Stamp | None) -> None:
+        super().__init__(saved)
+        self._input, self._tide = source, Tide(stamp, source.partitions, saved.get("tide"))
+
+    def saved(self) -> dict[str, Any]:
+        return super().saved() | {"tide": self._tide.saved()}
+
+    def _ordered(self, envelopes: list[Envelope], rows: list[pa.RecordBatch], now: int) -> Iterator[Batch]:
+        self._tide.begin((each.header["partition"] for each in envelopes if "partition" in each.header), now)
+        for envelope, own in zip(envelopes, rows, strict=True):
+            if "partition" in envelope.header:
+                marks, watermark = self._tide.admit(envelope.header, envelope.marks, now)
+                times, receipts = envelope.times, envelope.receipts
+                for part, after in _cuts(marks, watermark):
+                    origin = (
+                        None if receipts is None else partial(self._originals, envelope.header["from"], receipts[part])
+                    )
+                    yield Batch(own[part], times[part], marks[part], after, now, self._zone, origin)
+        self.watermark = self._tide.end(now, ended=any(envelope.header.get("last") for envelope in envelopes))
+
+    def _originals(self, whence: Any, receipts: pa.RecordBatch, indices: Ints) -> list[Original]:
+        return self._input.originals(whence, receipts.take(column_of(indices)))
+
+    def next_wakeup(self) -> int | None:
+        return self._tide.next_wakeup()
+
+
+class FromGroups(Inbox):
+    """Merges the results of an earlier level by their marks. The watermark is that of the slowest sender."""
+
+    def __init__(self, saved: dict[str, Any], senders: int) -> None:
+        super().__init__(saved)
+        self._reached: list[int] = saved.get("reached", [NEVER] * senders)
+
+    def saved(self) -> dict[str, Any]:
+        return super().saved() | {"reached": self._reached}
+
+    def _ordered(self, envelopes: list[Envelope], rows: list[pa.RecordBatch], now: int) -> Iterator[Batch]:
+        for envelope in envelopes:
+            group = envelope.header["order"]
+            self._reached[group] = max(self._reached[group], envelope.header["watermark"])
+        before, self.watermark = self.watermark, min(self._reached)
+        times = np.concatenate([NO_INTS, *(envelope.times for envelope in envelopes)])
+        marks = np.concatenate([NO_INTS, *(envelope.marks for envelope in envelopes)])
+        if len(times):
+            order, together = np.argsort(marks, kind="stable"), pa.concat_batches(rows)
+            marks = frozen(np.clip(marks[order], before, self.watermark))
+            for part, after in _cuts(marks, self.watermark):
+                indices = order[part]
+                taken = together.take(column_of(indices)) if together.num_columns else batch_of([], len(indices))
+                yield Batch(taken, frozen(times[indices]), marks[part], after, now, self._zone)
