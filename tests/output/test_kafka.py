@@ -1,10 +1,14 @@
 """The Kafka source and sink, against Apache's broker."""
 
 import json
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -185,7 +189,7 @@ def test_lag_and_resuming(kafka):
     kafka.send(topic, events(50, 51, 52))
     with closing(KafkaSource(kafka.url(topic), start="latest").read(EVERYTHING, position, control)) as pieces:
         piece = next(piece for piece in pieces if piece.parse)
-        assert piece.parse().origin(pa.array([0]).to_numpy())[0].content["n"] == 50
+        assert piece.parse().origin(np.arange(1))[0].content["n"] == 50
     assert next(KafkaSource(kafka.url(topic), end="latest").read(EVERYTHING, None, control)).lag == 53
 
 
@@ -244,3 +248,32 @@ def test_a_message_that_is_too_large_is_an_error_and_commits_nothing(kafka):
         with pytest.raises(PanewiseError, match=r"message\.max\.bytes"):
             deliver(kafka.url(topic + settings), {"text": ["small", "x" * 2_000_000]})
     assert values(kafka, topic) == []
+
+
+def test_a_flink_script_from_kafka_to_kafka(kafka):
+    source, target, base = kafka.topic(2), kafka.topic(), int(datetime.now(UTC).timestamp()) // 60 * 60_000 - 120_000
+    producer = Producer(kafka.settings)
+    for n, second in enumerate([1, 59, 61]):
+        producer.produce(source, f"a|{n}.25", partition=n % 2, timestamp=base + 1000 * second)
+    producer.flush()
+    common = f"'connector' = 'kafka', 'properties.bootstrap.servers' = '{kafka.address}'"
+    script = f"""
+        CREATE TABLE sales (
+            shop STRING, ts TIMESTAMP_LTZ(3) METADATA FROM 'timestamp', amount DECIMAL(10, 2), WATERMARK FOR ts AS ts
+        ) WITH ({common}, 'topic' = '{source}', 'format' = 'csv', 'csv.field-delimiter' = '|',
+            'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset');
+        CREATE TABLE totals (shop STRING, total DECIMAL(38, 2))
+        WITH ({common}, 'topic' = '{target}', 'format' = 'json');
+        INSERT INTO totals SELECT shop, SUM(amount) FROM sales GROUP BY shop, TUMBLE(ts, INTERVAL '1' MINUTE);
+    """
+    subprocess.run([Path(sys.executable).with_name("panewise"), "sql", script], check=True)
+    assert values(kafka, target) == ['{"shop":"a","total":1.50}', '{"shop":"a","total":2.25}']
+
+
+def test_a_writer_that_sat_idle_through_a_restart_of_the_broker_goes_on(kafka):
+    topic = kafka.topic()
+    with opened(kafka.url(topic)) as writer:
+        writer.publish(1, [pa.record_batch({"n": [1]})])
+        kafka.restart()
+        writer.publish(2, [pa.record_batch({"n": [2]})])
+    assert values(kafka, topic) == ['{"n":1}', '{"n":2}']

@@ -5,11 +5,11 @@ from contextlib import closing
 import pyarrow as pa
 
 from panewise.connectors.sinks import sink_for
-from panewise.runtime.endpoints import Control, Delivery, Shape
+from panewise.runtime.endpoints import Control, Delivery, Shape, Sink
 
 
 def opened(target, shape=None, job="job", folder=None, control=None, **options):
-    sink = target if hasattr(target, "address") or hasattr(target, "primary_key") else sink_for(target, **options)
+    sink = target if isinstance(target, Sink) else sink_for(target, **options)
     return closing(sink.open(Delivery(shape or Shape(), job, False, control or Control(), folder)))
 
 

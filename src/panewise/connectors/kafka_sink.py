@@ -6,9 +6,11 @@ earlier producers and settles their last transaction; only then is the marker re
 """
 
 import re
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -33,7 +35,7 @@ _DEFAULTS = {
     "linger.ms": 20,
     "queue.buffering.max.kbytes": 65_536,
 }
-_PATIENCE_S = 30
+_PATIENCE_S, _STRETCH_S = 30, 2
 _PASSING = "^_TIMED_OUT|COORD|UNSTABLE_OFFSET"  # a new cluster takes a moment to get its coordinators
 # Errors that another try would meet again.
 _LASTING = (
@@ -194,7 +196,7 @@ class _KafkaWriter(ServerWriter):
         deadline = time.monotonic() + _PATIENCE_S
         while True:
             try:
-                return call(2)
+                return _guarded(call)
             except kafka().KafkaException as raised:
                 if not (raised.args[0].retriable() or re.search(_PASSING, raised.args[0].name())):
                     raise
@@ -204,3 +206,24 @@ class _KafkaWriter(ServerWriter):
     def _check_patience(self, deadline: float) -> None:
         if time.monotonic() > deadline - (_PATIENCE_S - 5) * self.delivery.control.stop.is_set():
             raise Unavailable("the brokers do not answer")
+
+
+def _guarded(call: Callable[[float], Any]) -> Any:
+    """Make a call that takes a timeout, and walk away if it overstays.
+
+    After a broker's restart, librdkafka's `send_offsets_to_transaction` can ignore its timeout and never return. The
+    next producer fences off the one that is left behind.
+    """
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call(_STRETCH_S))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="panewise-kafka", daemon=True).start()
+    try:
+        return outcome.result(3 * _STRETCH_S)
+    except TimeoutError:
+        raise Unavailable("a coordinator does not answer") from None

@@ -169,7 +169,10 @@ class _Reader:
                 break
             except Unavailable as cause:
                 if deadline is None or time.monotonic() > deadline:
-                    raise InputError(f"Cannot read {source.address}: {cause}".rstrip("?") + ".") from None
+                    raise InputError(
+                        f"Cannot read {source.address}. Check the address, login and topic: {cause}"
+                        + "." * (not str(cause).endswith("?"))
+                    ) from None
                 time.sleep(0.1)
         if self._ends is None:
             self._next |= {
