@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Floats, Ints, column_of, values_of
+from panewise.connectors.value_text import is_text
 from panewise.dashboard import columns
 from panewise.runtime.endpoints import Shape
+from panewise.windows.windowing import END
 
 _KEYS = 8
 _MEASURES = 6
@@ -27,21 +29,21 @@ class _Drawn:
 class Curves:
     """It remembers the rows that it drew: with a million keys, the results at hand are less than one window."""
 
-    def __init__(self, shape: Shape, *, live: bool, first: tuple[str, ...]) -> None:
-        """`first` names the measures that lead, if the results have others too."""
-        self._shape, self._live, self._first = shape, live, first
+    def __init__(self, shape: Shape, *, live: bool, keyed: bool) -> None:
+        self._shape, self._live, self._keyed = shape, live, keyed
         self._drawn: _Drawn | None = None
 
     def __call__(self, table: pa.Table, before: int) -> dict[str, Any] | None:
-        shape = self._shape
-        measures = sorted(columns.measures_of(table, shape), key=lambda name: name not in self._first)[:_MEASURES]
+        shape, table = self._shape, table.flatten()  # Spark's bounds are the fields of one column
+        # A trailing window's aggregates come after its rows' own numbers.
+        measures = columns.measures_of(table, shape)[:: -1 if shape.time else 1][:_MEASURES]
         if not measures:
             return None
         serials = np.arange(before, before + len(table))
         if (drawn := self._drawn) and drawn.rows.schema == table.schema:
             gone = int(np.searchsorted(drawn.serials, before))
             table, serials = pa.concat_tables([drawn.rows[:gone], table]), np.append(drawn.serials[:gone], serials)
-        axis = columns.timed(table, shape.end, shape.start, shape.time)
+        axis = columns.timed(table, shape.end, shape.start, shape.time, END, "window.end", *table.column_names)
         xs = columns.times(table, axis) if axis else serials + 1
         windows = axis is not None and axis != shape.time
         steps = np.unique(xs[columns.run_starts(xs)])
@@ -49,7 +51,9 @@ class Curves:
             steps = steps[-(_LIVE_WINDOWS if windows else _LIVE_ROWS) :]
             rows = np.flatnonzero(xs >= steps[0])
             table, serials, xs = columns.taken(table, rows), serials[rows], xs[rows]
-        keys = columns.keys_of(table, shape)
+        # A plan loses track of keys that pass through a function. The first text is then the best guess.
+        texts = [field.name for field in table.schema if is_text(field.type) and field.name != shape.firing]
+        keys = columns.keys_of(table, shape) or tuple(texts[: self._keyed])
         labels = columns.labels(table, keys)
         leaders = _leaders(labels, columns.numbers(table, measures[0]))
         codes = columns.codes_in(labels, leaders)

@@ -32,9 +32,8 @@ class Report:
             "zone": scans(root)[0].reading.zone,
             "checkpoints": settings.checkpoint is not None,
         }
-        measures = tuple(name for windowing in windowings for name, _ in windowing.measures)
-        self._curves = Curves(self._shape, live=is_live(root), first=measures)
-        self._results: dict[str, Any] = {"drawn": "", "view": None, "table": None}
+        self._curves = Curves(self._shape, live=is_live(root), keyed=bool(windowings and windowings[-1].keys))
+        self._results: dict[str, Any] = {"drawn": "none", "view": None, "table": None}
         self._count, self._rested_at = 0, 0.0
         self._lock = threading.Lock()
 

@@ -38,7 +38,7 @@ function timeAxis(zone, min, max) {
   function callback(value, i) {
     const { date, time, millis } = reading(step < DAY ? value : value + 2 * HOUR, zone); // a clock change keeps the day
     if (step >= DAY) return date;
-    const text = step < SECOND ? `${time.slice(3)}.${millis}` : step < MINUTE ? time : time.slice(0, 5);
+    const text = step < SECOND ? `${time}.${millis}` : step < MINUTE ? time : time.slice(0, 5);
     return i && reading(value - step, zone).date === date ? text : [text, date];
   }
   const afterBuildTicks = (axis) => (axis.ticks = [...ticks]);
@@ -79,7 +79,7 @@ export function curves(view, measure, running) {
   });
   const xs = datasets.flatMap(({ data }) => data.map(({ x }) => x));
   const [min, max] = xs.length ? [Math.min(...xs), Math.max(...xs)] : [0, 0];
-  const room = min === max ? SECOND : 0;
+  const room = min === max ? MINUTE : 0;
   const counted = { type: "linear", bounds: "data", grid: GRID, ticks: { precision: 0, maxRotation: 0, padding: 8 } };
   const x = view.axis ? timeAxis(view.zone, min - room, max + room) : counted;
   const ys = datasets.flatMap(({ data }) => data.map(({ y }) => y));

@@ -1,0 +1,139 @@
+import signal
+import socket
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from support.command import launch, rows_in
+from support.servers import wait_for
+from support.watching import T0, ask, finished, running, state_of, url_in
+
+from panewise import PanewiseError, Tumbling, agg, read
+
+QUERY = "SELECT COUNT(*) AS n FROM t GROUP BY TUMBLE(ts, INTERVAL '1' SECOND)"
+JOB = """
+from panewise import Tumbling, agg, read
+counts = read("t.csv", time="ts").window(Tumbling("1s")).aggregate(n=agg.count())
+"""
+
+
+def counting(stream):
+    return stream.window(Tumbling("1s")).aggregate(n=agg.count())
+
+
+def one_row():
+    return counting(read([{"ts": T0}], time="ts"))
+
+
+def metrics_of(url):
+    families = text_string_to_metric_families(ask(url, "/metrics")[2].decode())
+    return {" ".join([own.name, *own.labels.values()]): own.value for family in families for own in family.samples}
+
+
+def test_metrics_keep_the_books():
+    with running(lambda stream: counting(stream.filter("ok"))) as job:
+        for second, ok in [(0, True), (0.5, False), (5, True), (1, True)]:
+            job.send(second, ok=ok)
+        wait_for(lambda: metrics_of(job.url)["panewise_rows_read_total"] == 4, "the rows")
+        metrics = metrics_of(job.url)
+    assert all(name.startswith("panewise_") for name in metrics)
+    ones = ["rows_counted_total", "rows_filtered_total", "rows_rejected_total late", "rows_open", "results_total"]
+    assert [metrics[f"panewise_{name}"] for name in ones] == [1] * 5
+    assert metrics["panewise_rows_rejected_total unreadable"] == metrics["panewise_finished"] == 0
+    assert metrics["panewise_watermark_timestamp_seconds"] == (T0 + 4999) / 1000
+    assert metrics["panewise_state_bytes"] > 0
+    assert metrics_of(job.url)["panewise_finished"] == 1
+
+
+def test_it_answers_only_to_names_of_this_machine():
+    url = finished(one_row())
+    assert urlsplit(url).hostname == "127.0.0.1"
+    for path in ("/", "/state", "/metrics"):
+        for host in ("localhost", "LOCALHOST:80", "127.0.0.1:8050", "[::1]:8050"):
+            assert ask(url, path, Host=host)[0] == 200
+        for host in ("example.com", "localhost.example.com", "127.0.0.1.example.com", "a@localhost", "192.0.2.1", ""):
+            assert ask(url, path, Host=host)[0] == 403
+
+
+def test_it_is_read_only_and_serves_nothing_but_its_pages():
+    url = finished(one_row())
+    assert {ask(url, "/state", method)[0] for method in ("POST", "PUT", "DELETE")} == {501}
+    assert {ask(url, path)[0] for path in ("/../server.py", "/page/main.js", "/nothing")} == {404}
+    policy = ask(url, "/")[1]["Content-Security-Policy"]
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+
+
+def test_browsers_that_stall_hold_up_neither_the_job_nor_others():
+    with running(counting) as job:
+        address = ("127.0.0.1", urlsplit(job.url).port)
+        with socket.create_connection(address) as mute, socket.create_connection(address) as deaf:
+            mute.sendall(b"GET /sta")
+            deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+            deaf.sendall(b"GET /Chart.bundle.js HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            job.send(0)
+            job.send(2)
+            wait_for(lambda: state_of(job.url)["books"]["results"] == 1, "a result")
+
+
+@pytest.mark.parametrize("ui", ["web", 70000, "localhost:", ":80", "-1", True])
+def test_a_bad_address_is_refused(ui):
+    with pytest.raises(PanewiseError, match="must be a port"):
+        finished(one_row(), ui)
+
+
+def test_a_port_in_use_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(PanewiseError, match="Choose another port"):
+        finished(one_row(), taken.getsockname()[1])
+
+
+def test_a_finished_job_gives_its_port_to_the_next():
+    url = finished(one_row())
+    assert finished(counting(read([{"ts": T0}] * 3, time="ts")), urlsplit(url).netloc) == url
+    assert state_of(url)["books"]["read"] == 3
+
+
+def test_a_failed_job_frees_its_port():
+    notices = []
+    with pytest.raises(PanewiseError):
+        one_row().map(lambda row: 1 / 0).configure(ui=0, notice=notices.append).to_arrow()
+    with pytest.raises(ConnectionRefusedError):
+        ask(url_in(notices[0]), "/")
+
+
+@pytest.mark.parametrize("package", ["chartkick", "prometheus_client"])
+def test_a_missing_extra_is_named(package, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(PanewiseError, match=r"pip install 'panewise\[ui\]'"):
+        finished(one_row())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ending", "stop"),
+    [
+        (["sql", QUERY, "--table", "t=t.csv", "--output", "out.jsonl", "--ui", 0], "", signal.SIGTERM),
+        (["run", "job.py", "--ui", 0], "counts.write('out.jsonl')", signal.SIGINT),
+        (["run", "job.py", "--ui", 0], "counts.to_polars().write_ndjson('out.jsonl')", signal.SIGTERM),
+        ([], "counts.configure(ui=0).write('out.jsonl')", signal.SIGINT),
+    ],
+)
+def test_a_finished_job_serves_until_it_is_stopped(arguments, ending, stop, tmp_path):
+    (tmp_path / "t.csv").write_text(f"ts\n{T0}\n{T0 + 1}\n")
+    (tmp_path / "job.py").write_text(JOB + ending)
+    alone = [sys.executable, "job.py"]
+    with (
+        launch(*arguments, cwd=tmp_path)
+        if arguments
+        else subprocess.Popen(alone, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as job
+    ):
+        try:
+            url = url_in(next(line for line in job.stderr if "until you press Ctrl-C" in line))
+            assert [row["n"] for row in rows_in((tmp_path / "out.jsonl").read_text())] == [2]
+            assert state_of(url)["finished"]
+            job.send_signal(stop)
+            assert job.wait(30) == 0
+            assert not job.stderr.read()
+        finally:
+            job.kill()
