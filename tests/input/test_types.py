@@ -200,6 +200,12 @@ def test_a_declared_decimal_keeps_every_digit_of_a_json_number(saved, count):
     assert declared(path, "DECIMAL(20, 2)") == [Decimal("12345678901234567.89"), Decimal("0.10")] * count
 
 
+def test_a_number_is_no_time_of_day(saved):
+    rejects = []
+    assert declared(saved('{"v": 99999999}\n', "in.jsonl"), "TIME", rejects) == []
+    assert len(rejects) == 1
+
+
 def test_declared_nested_types(saved):
     rejects = []
     path = saved('{"v": {"a": 1, "b": ["x", 2]}}\n{"v": {"a": "x"}}\n{"v": 3}\n{}\n', "in.jsonl")

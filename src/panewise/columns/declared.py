@@ -76,7 +76,7 @@ class DeclaredReader(Reader):
 
     def _other(self, draft: Draft, findings: Findings) -> pa.Array:
         kind, column = self._kind, draft.column
-        if _types.is_decimal(kind) or _types.is_boolean(kind):
+        if _types.is_decimal(kind) or _types.is_boolean(kind) or column.type == pa.int64():
             column = column if column.type == TEXT else as_text(draft.field, column)
         if column.type == TEXT and not _types.is_nested(kind) and not _types.is_binary(kind):
             from panewise.columns.numbers import is_missing
