@@ -215,3 +215,18 @@ def test_declared_nested_types(saved):
         [("a", 1)],
         [("b", 2)],
     ]
+
+
+@pytest.mark.parametrize("batch_rows", [1, 4])
+def test_a_word_among_numbers_does_not_change_what_a_function_gets(batch_rows):
+    rows, seen = [{"v": 5}, {"v": "oops"}, {"v": 2.5}, {"v": 7}], []
+    job = read().filter(lambda row: seen.append(row["v"])).start()
+    for start in range(0, len(rows), batch_rows):
+        job.push(rows[start : start + batch_rows])
+    assert seen == [5, "oops", 2.5, 7]
+
+
+def test_a_rejected_row_has_no_say_in_a_type(tmp_path):
+    (tmp_path / "in.csv").write_text(f"ts,k,v\n{T0},7,1\nts,k,v\n{T0},7,2\n")
+    [result] = rows_of(totals(read(tmp_path / "in.csv", time="ts", skip_bad=True)))
+    assert (result["k"], result["total"]) == (7, 3)

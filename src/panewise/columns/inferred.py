@@ -224,6 +224,16 @@ class ValueReader(Reader):
         fractions = numbers.seen & ~bits(form.EMPTY, form.WHOLE) or self._kind == _FLOAT
         return not (fractions and (np.abs(numbers.wholes[numbers.forms == form.WHOLE]) > 2**53).any())
 
+    def _are_mostly_numbers(self, texts: pa.Array) -> bool:
+        """Whether words are the exception among the first values, and none is a code such as 007."""
+        from panewise.columns.numbers import bits, read_numbers
+        from panewise.kernels import numbers as form
+
+        numbers = read_numbers(texts.slice(0, _VOTERS))
+        votes = numbers.forms[numbers.forms != form.EMPTY]
+        codes = numbers.seen & bits(form.PADDED, form.CODE)
+        return not codes and 0 < 2 * int(np.count_nonzero(votes == form.WORD)) < len(votes)
+
     def _from_text(self, draft: Draft, mark: bytes | None, findings: Findings) -> pa.Array:
         column, use = draft.column, self._use
         if use != Use.TEXT and self._kind != TEXT:
@@ -241,6 +251,8 @@ class ValueReader(Reader):
                 # Until a number has been seen, NA may be Namibia.
                 if numbers.type != _NULL or self._kind != _NULL or use == Use.ORDER:
                     return numbers
+        if use == Use.VALUE and mark and self._kind == _NULL and column.null_count < len(column):
+            self.learnt["mostly numbers"] = self._are_mostly_numbers(column)
         if mark != BARE:
             return column
         offsets, _ = bytes_of(column)
@@ -267,6 +279,7 @@ class ValueReader(Reader):
                     f"Column {self.name!r} began as text, so its numbers are compared as text. CAST it if need be."
                 )
             if _is_number(known):
+                self.learnt.setdefault("mostly numbers", True)
                 findings.notice(
                     f"Column {self.name!r} held numbers, and is text from here on; an earlier 1.50 stays '1.5'. "
                     "To prevent that, declare its type or compute with it."

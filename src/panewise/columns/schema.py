@@ -9,6 +9,7 @@ import pyarrow as pa
 from panewise.errors import UnknownColumn
 
 _DECLARED = b"declared"
+_MOSTLY_NUMBERS = b"mostly numbers"
 
 
 def find(schema: pa.Schema, name: str) -> pa.Field:
@@ -29,6 +30,15 @@ def declare(column: pa.Field) -> pa.Field:
 
 def is_declared(column: pa.Field) -> bool:
     return _DECLARED in (column.metadata or {})
+
+
+def mostly_numbers(column: pa.Field) -> pa.Field:
+    """Mark a column as text only because of some words among its numbers. Functions still get those as numbers."""
+    return column.with_metadata({_MOSTLY_NUMBERS: b"1"})
+
+
+def is_mostly_numbers(column: pa.Field) -> bool:
+    return _MOSTLY_NUMBERS in (column.metadata or {})
 
 
 class Use(IntEnum):

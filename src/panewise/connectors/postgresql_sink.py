@@ -1,5 +1,6 @@
 """The PostgreSQL sink. Values travel as text, by COPY, and the server reads them as its columns' types."""
 
+import binascii
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from panewise.connectors.database import EPOCHS, OURS, TableWriter, quoted, table_name
 from panewise.connectors.server import Address, Unavailable, check_options
 from panewise.connectors.superseding import Identity
-from panewise.connectors.value_text import TEXT, content, filled, is_binary, joined, plain, present, text_of
+from panewise.connectors.value_text import content, encoded, filled, is_binary, joined, plain, present, text_of
 from panewise.errors import OutputError, import_extra
 from panewise.runtime.endpoints import Delivery, Sink, Writer
 
@@ -193,9 +194,7 @@ class _PostgresqlWriter(TableWriter):
     def _text(self, column: pa.Array) -> pa.Array:
         column = plain(column)
         if is_binary(column.type):
-            import polars as pl
-
-            return joined("\\x", pl.Series(column).bin.encode("hex").to_arrow().cast(TEXT))
+            return joined("\\x", encoded(column, binascii.hexlify))
         text = text_of(column)
         if not present(text, b"\0"):
             return text

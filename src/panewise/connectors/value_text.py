@@ -1,6 +1,7 @@
 """Columns as text and as JSON, a whole column at a time. How a value is written never depends on its neighbours."""
 
-from collections.abc import Iterable
+import base64
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import lru_cache
 from json.encoder import encode_basestring
@@ -11,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from panewise.columns.arrays import Bools, Ints, binary_column, bytes_of, column_of, valid_of, values_of
+from panewise.columns.values import TEXT as TEXT
+from panewise.columns.values import text_column
 from panewise.errors import OutputError
 from panewise.windows.zones import wall_times
 
-TEXT = pa.large_string()
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FEW = 256
 _JSON_SPECIALS = b'\\"' + bytes(range(32))  # the backslash first, as the other escapes bring one
@@ -60,6 +62,11 @@ def is_binary(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
 
 
+def encoded(column: pa.Array, encode: Callable[[bytes], bytes]) -> pa.Array:
+    """Bytes as text. Arrow has no kernel for this."""
+    return text_column([encode(value or b"").decode() for value in column.to_pylist()], valid_of(column))
+
+
 def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
@@ -91,9 +98,7 @@ def text_of(column: pa.Array) -> pa.Array:
     if pa.types.is_nested(kind):
         return _nested(column)
     if is_binary(kind):
-        import polars as pl
-
-        return pl.Series(column).bin.encode("base64").to_arrow().cast(TEXT)
+        return encoded(column, base64.b64encode)
     try:
         return column.cast(TEXT)
     except pa.ArrowNotImplementedError:

@@ -8,7 +8,7 @@ import numpy as np
 
 from panewise.errors import FunctionError
 from panewise.operators.contract import Batch, Ledger, Operator, Snapshot
-from panewise.operators.python_rows import ResultColumns, any_rows, one_row, rows_from, shown_names
+from panewise.operators.python_rows import ResultColumns, any_rows, one_row, shown_rows
 from panewise.operators.python_values import isolated
 from panewise.windows.aggregates import Row
 from panewise.windows.state import name_of
@@ -42,7 +42,7 @@ class ApplyFunction(Operator):
 
     def _call(self, batch: Batch, take_over: Callable[[Any], Any]) -> list[Any]:
         made: list[Any] = []
-        function, rows = self._function, _rows(batch)
+        function, rows = self._function, shown_rows(batch.rows)
         try:
             for row in rows:
                 made.append(take_over(function(row)))
@@ -53,7 +53,7 @@ class ApplyFunction(Operator):
     def _flat_map(self, batch: Batch) -> Iterator[Batch]:
         made: list[Row] = []
         sources: list[int] = []
-        for index, row in enumerate(_rows(batch)):
+        for index, row in enumerate(shown_rows(batch.rows)):
             count = 0
             for result in self._expand(batch, index, row):
                 count += 1
@@ -85,10 +85,6 @@ class ApplyFunction(Operator):
 
     def restore(self, snapshot: Snapshot) -> None:
         self._columns.restore(snapshot.shared["columns"])
-
-
-def _rows(batch: Batch) -> list[Row]:
-    return rows_from(batch.rows.select(shown_names(batch.rows.schema)))
 
 
 def in_steps(batch: Batch, size: int) -> Iterator[Batch]:

@@ -1,6 +1,7 @@
 """Rows as users' functions take and make them: dicts."""
 
 import base64
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import chain, repeat
@@ -8,12 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from panewise.columns.schema import is_derived
+from panewise.columns.schema import is_derived, is_mostly_numbers
 from panewise.errors import FunctionError
 from panewise.operators.python_values import column_from, isolated, values_from
 from panewise.windows.aggregates import Row
 
 _PLAIN_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 _UNFIT = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
@@ -27,12 +29,21 @@ def rows_from(rows: pa.RecordBatch) -> list[Row]:
 def row_copier(schema: pa.Schema) -> Callable[[Row], Row]:
     """The cheapest way to give a user's function its own copy of a row, without the columns that the plan derived."""
     copy: Callable[[Row], Row] = isolated if any(pa.types.is_nested(column.type) for column in schema) else dict.copy
-    shown = shown_names(schema)
-    return copy if len(shown) == len(schema) else lambda row: copy({name: row[name] for name in shown})
+    shown = {column.name: is_mostly_numbers(column) for column in schema if not is_derived(column.name)}
+    if len(shown) == len(schema) and not any(shown.values()):
+        return copy
+    return lambda row: copy({name: _number(row[name]) if mixed else row[name] for name, mixed in shown.items()})
 
 
-def shown_names(schema: pa.Schema) -> list[str]:
-    return [name for name in schema.names if not is_derived(name)]
+def _number(text: str | None) -> Any:
+    match = _NUMBER.fullmatch(text or "")
+    return (float if match[1] else int)(match[0]) if match else text
+
+
+def shown_rows(rows: pa.RecordBatch) -> list[Row]:
+    """Rows as users' functions get them."""
+    copy, plain = row_copier(rows.schema), rows_from(rows)
+    return plain if copy in (isolated, dict.copy) else list(map(copy, plain))
 
 
 def one_row(made: Any) -> Row:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, frozen
+from panewise.columns.arrays import Ints, column_of, frozen
 from panewise.columns.declared import DeclaredReader
 from panewise.columns.inferred import Inference
 from panewise.columns.reader import Draft, Findings, Reader, within_limit
-from panewise.columns.schema import Needs
+from panewise.columns.schema import Needs, mostly_numbers
 from panewise.columns.values import SURPLUS, batch_of
 from panewise.errors import InputError, UnknownColumn
 from panewise.operators.contract import Batch, Ledger, Original
@@ -76,7 +76,10 @@ class Intake:
         if not drafts.keys() <= set(self._names):
             drafts = {self._spelling(name, parsed.rows.schema): draft for name, draft in drafts.items()}
             self._names = within_limit(self._names, {name: draft.column for name, draft in drafts.items()}, findings)
-        columns = [self._column(name, drafts.get(name), parsed, findings) for name in self._names]
+        # The strictest columns go first, so that a row that they refuse has no say in the others' types.
+        order = sorted(self._names, key=lambda name: -(self._needs.use_of(name) or 0))
+        settled = {name: self._column(name, drafts.get(name), parsed, findings) for name in order}
+        columns = [settled[name] for name in self._names]
         if (types := [column.type for column in columns]) != self._types:
             self._types, self._schema = types, pa.schema(map(self._field, self._names, types))
         rows = pa.RecordBatch.from_arrays(columns, schema=self._schema) if columns else batch_of([], count)
@@ -120,7 +123,10 @@ class Intake:
         self._names = [name for name in names if lacking or self._needs.use_of(name) is not None]
 
     def _field(self, name: str, kind: pa.DataType) -> pa.Field:
-        return pa.field(name, kind) if self._declared is None else self._declared.field(name).with_nullable(True)
+        if self._declared is not None:
+            return self._declared.field(name).with_nullable(True)
+        mixed = (reader := self._reader(name)) and reader.learnt.get("mostly numbers")
+        return mostly_numbers(pa.field(name, kind)) if mixed else pa.field(name, kind)
 
     def _column(self, name: str, draft: Draft | None, parsed: Parsed, findings: Findings) -> pa.Array:
         reader, count = self._reader(name), parsed.rows.num_rows
@@ -131,6 +137,10 @@ class Intake:
                 cause = str(UnknownColumn(name, parsed.rows.schema.names))
                 findings.faults.update(dict.fromkeys(range(count), cause))
             draft = reader.draft(pa.field(name, pa.null()), pa.nulls(count))
+        elif findings.faults and self._declared is None:
+            sound = np.ones(count, np.bool_)
+            sound[list(findings.faults)] = False
+            draft = reader.draft(draft.field, draft.column.take(column_of(np.arange(count), valid=sound)))
         return reader.settle(draft, findings)
 
     def _set_aside(self, batch: Batch, parsed: Parsed, faults: dict[int, str], ledger: Ledger) -> Batch:

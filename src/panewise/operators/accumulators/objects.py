@@ -8,7 +8,7 @@ import pyarrow as pa
 from panewise.columns.arrays import Ints
 from panewise.operators.accumulators.base import Accumulator, Operands, Recording
 from panewise.operators.interpreted import Builtin
-from panewise.operators.python_rows import rows_from, shown_names
+from panewise.operators.python_rows import shown_rows
 from panewise.operators.python_values import isolated, values_from
 from panewise.windows.aggregates import Aggregate
 
@@ -41,7 +41,7 @@ class Objects(Accumulator):
     def lift(self, operands: Operands) -> Items:
         values: list[Any]
         if operands.value is None:
-            values = rows_from(operands.rows.select(shown_names(operands.rows.schema)))
+            values = shown_rows(operands.rows)
         else:
             values = values_from(operands.value)
         if isinstance(self.aggregate, Builtin):
