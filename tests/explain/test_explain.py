@@ -172,7 +172,8 @@ def test_a_query_needs_no_table():
 def test_a_python_job_is_explained_instead_of_run(tmp_path):
     (tmp_path / "job.py").write_text(
         "from panewise import *\n"
-        "def counts(size): return read('tcp://127.0.0.1:1', watermark='1s', time='ts').window(Tumbling(size)).aggregate(n=agg.count())\n"
+        "rows = read('-', time='ts', watermark='1s')\n"
+        "def counts(size): return rows.window(Tumbling(size)).aggregate(n=agg.count())\n"
         "counts('1m').write('out.csv')\n"
         "print('noise', list(counts('2m')))\n"
         "counts('3m').start()\n"

@@ -17,7 +17,6 @@ class Bars(Watcher):
     def __init__(self) -> None:
         self._screen = Live(auto_refresh=False, redirect_stdout=False)
         self._block = "#" if self._screen.console.options.ascii_only else "■"
-        self._show("Starting. The very first run takes a few seconds to compile.\n")
 
     def results(self, rows: pa.RecordBatch) -> None:
         for (start, end), places in groupby(rows.to_pylist(), itemgetter("window_start", "window_end")):
