@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from panewise.columns.schema import conform, widest
+from panewise.columns.schema import conform, is_derived, widest
 from panewise.operators.contract import NO_INTS, Batch, Ledger, Progress
 from panewise.operators.watermarks import Watermarks
 from panewise.plan.node import Node, Scan, needs_of, scans, walk
@@ -89,7 +89,8 @@ class Dataflow:
         if node is self.root and batch.rows.num_columns:
             self.results += len(batch)
             if not batch.rows.schema.equals(self._schema):
-                self._schema = widest(self._schema, batch.rows.schema)
+                shown = pa.schema(column for column in batch.rows.schema if not is_derived(column.name))
+                self._schema = widest(self._schema, shown)
             yield batch.rows if batch.rows.schema.equals(self._schema) else conform(batch.rows, self._schema)
 
     @property

@@ -32,6 +32,7 @@ class Driver:
         self._fractions: dict[Inlet, float] = {}
         self._lags: dict[Inlet, int] = {}
         self._unanswered_since: float | None = None
+        self._patience_s = _PATIENCE_S
         self._next_status = self._next_settling = 0.0
 
     def results(self, at_rest: Callable[[], None]) -> Generator[pa.RecordBatch, None, None]:
@@ -59,6 +60,8 @@ class Driver:
     def _watched(self, results: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for rows in results:
             if len(rows):
+                if self._unanswered_since:  # a wait that has ended in results is this job's normal
+                    self._patience_s = max(self._patience_s, 2 * (time.monotonic() - self._unanswered_since))
                 self._unanswered_since = None
                 self.steps += 1
                 for watcher in self._watchers:
@@ -109,7 +112,7 @@ class Driver:
 
     def _waiting(self) -> str | None:
         since = self._unanswered_since
-        return self.flow.waiting_for() if self.live and since and time.monotonic() - since > _PATIENCE_S else None
+        return self.flow.waiting_for() if self.live and since and time.monotonic() - since > self._patience_s else None
 
     def status(self) -> Status:
         watermark = min(map(self.flow.watermark_of, self.flow.inlets))

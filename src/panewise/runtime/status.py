@@ -37,8 +37,12 @@ class Summary:
         fates += [f"{self.open:,} still open"] * bool(self.open)
         added = f" and {self.added:,} added" if self.added else ""
         stopped = f", stopped by {self.stopped_by.name}" if self.stopped_by else ""
-        outcome = f"{self.results:,} results in {self.seconds:.1f} s{stopped}"
-        return f"{self.read:,} rows read{added}: {', '.join(fates)}; {outcome}"
+        outcome = f"{_many(self.results, 'result')} in {self.seconds:.1f} s{stopped}"
+        return f"{_many(self.read, 'row')} read{added}: {', '.join(fates)}; {outcome}"
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @dataclass(frozen=True)

@@ -89,5 +89,7 @@ def millis(value: Duration | Span, name: str, *, allow_zero: bool = True) -> int
 
 def spell(ms: int) -> str:
     """Write milliseconds in the largest unit that divides them."""
+    if ms > 1000 and ms % 1000 == 1:  # as DataStream's watermark delays are
+        return f"{spell(ms - 1)} and 1 ms"
     unit = next(unit for unit in (DAY_MS, HOUR_MS, 60_000, 1000, 1) if ms % unit == 0) if ms else 1000
     return f"{ms // unit} {_ELAPSED[unit][-1]}{'s' * (abs(ms) != unit)}"

@@ -62,7 +62,7 @@ class Windowing:
         parts += [f"allowed lateness {spell(self.lateness_ms)}"] * bool(self.lateness_ms) + [
             "empty ones too"
         ] * self.empty
-        steps = [f"{name} = {measure}" for name, measure in self.measures]
+        steps = [name if name == str(measure) else f"{name} = {measure}" for name, measure in self.measures]
         for name in ("reduce", "process"):
             if function := getattr(self, name):
                 steps.append(f"{name} with {getattr(function, '__name__', type(function).__name__)}")
