@@ -64,7 +64,7 @@ def test_an_error_has_a_line_a_column_and_a_caret():
         ("SELECT k FROM t UNION SELECT k FROM t", "UNION without ALL is not supported"),
         ("SELECT k FROM t UNION ALL SELECT k, v FROM t", "the same number"),
         ("SELECT k FROM t EXCEPT SELECT k FROM t", "EXCEPT is not supported"),
-        ("SELECT k FROM t GROUP BY ROLLUP (k)", "ROLLUP is not supported"),
+        ("SELECT k FROM t GROUP BY CUBE (k, k, k, k, k, k, k)", "128 sets of keys; the limit is 64"),
         ("SELECT k FROM t LIMIT 1 OFFSET 1", "OFFSET is not supported"),
         ("SELECT k FROM t TABLESAMPLE (1 PERCENT)", "TABLESAMPLE is not supported"),
         ("SELECT k FROM t /*+ OPTIONS('a' = 'b') */", "A hint"),

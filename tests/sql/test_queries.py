@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from collections import Counter
 from datetime import datetime
 
 import pytest
@@ -39,6 +40,14 @@ CASES = {
     "aliases and positions": (
         f"SELECT window_end, UPPER(k) AS who, SUM(v) AS n FROM {tumble()} GROUP BY 1, who HAVING n > 8",
         [(10, "A", 9), (30, "B", 16)],
+    ),
+    "rollup": (
+        f"SELECT k, GROUPING(k), COUNT(k) FROM {tumble(seconds=60)} GROUP BY {BOUNDS}, ROLLUP (k)",
+        [("a", 0, 3), ("b", 0, 2), (None, 1, 5)],
+    ),
+    "grouping sets": (
+        "SELECT k, v > 4, SUM(v) FROM t GROUP BY GROUPING SETS ((k), (v > 4), ())",
+        [("a", None, 13), ("b", None, 18), (None, False, 7), (None, True, 24), (None, None, 31)],
     ),
     "no window": ("SELECT k, SUM(v) AS n FROM t GROUP BY k ORDER BY n DESC", [("b", 18), ("a", 13)]),
     "one group": ("SELECT COUNT(*), MAX(k) FROM t", [(5, "b")]),
@@ -200,6 +209,28 @@ def test_a_union_is_the_same_however_its_input_is_cut(seed):
         job = stream.start(ManualClock(), restore=job.snapshot()) if rng.random() < 0.1 else job
     assert results + job.close() == whole.push(data) + whole.close()
     assert whole.summary.rejected == job.summary.rejected > 0
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_bare_sessions_hold_the_rows_that_aggregated_sessions_count(seed):
+    rng = random.Random(seed)
+    data = events(*((i - rng.choice([0, 0, 1, 4, 9]), rng.choice(["a", "b", None]), 2**i) for i in range(60)))
+    sessions = f"SESSION(TABLE t {'PARTITION BY k' * (seed > 1)}, DESCRIPTOR(ts), INTERVAL '{2 + seed % 3}' SECOND)"
+    keys = f"{BOUNDS}{', k' * (seed > 1)}"
+    summed = live(f"SELECT {keys}, SUM(v) FROM {sessions} GROUP BY {keys}")
+    stream = sql(f"SELECT {keys}, v FROM {sessions}", watermark="0s", t=read()).configure(rejects=lambda reject: None)
+    job, results, rest = stream.start(ManualClock()), [], data
+    while rest:
+        size = rng.randint(1, 15)
+        results, rest = results + job.push(rest[:size]), rest[size:]
+        job = stream.start(ManualClock(), restore=job.snapshot())
+    sums = Counter()
+    for *session, value in plain(results + job.close()):
+        sums[tuple(session)] += value
+    assert Counter((*session, total) for session, total in sums.items()) == Counter(
+        plain(summed.push(data) + summed.close())
+    )
+    assert job.summary.rejected == summed.summary.rejected > 0
 
 
 def test_update_mode_gives_early_results():

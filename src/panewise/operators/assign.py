@@ -3,20 +3,18 @@
 Its time becomes the window's last millisecond, so that later steps can tell when a window's rows are complete.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, column_of, values_of
-from panewise.columns.schema import find
-from panewise.operators.contract import Batch, Layout, Ledger, Operator, Snapshot
+from panewise.columns.arrays import Ints, column_of
+from panewise.operators.contract import Batch, Ledger, Operator
 from panewise.windows.grid import FOREVER, NEVER, Grid
 from panewise.windows.windowing import END, START, TIME
 
 BATCH_ROWS = 1 << 16
-ROWS = "$rows"
 
 
 def repeated(batch: Batch, counts: Ints) -> Iterator[tuple[Batch, Ints, Ints]]:
@@ -32,7 +30,7 @@ def repeated(batch: Batch, counts: Ints) -> Iterator[tuple[Batch, Ints, Ints]]:
         yield part, rows, np.arange(start, stop) - (ends - counts)[rows]
 
 
-def _with_bounds(rows: pa.RecordBatch, bounds: Sequence[pa.Array]) -> pa.RecordBatch:
+def with_bounds(rows: pa.RecordBatch, bounds: Sequence[pa.Array]) -> pa.RecordBatch:
     rows = rows.select([i for i, name in enumerate(rows.schema.names) if name.casefold() not in (START, END, TIME)])
     fields = [
         *rows.schema,
@@ -60,46 +58,7 @@ class AlignedRows(Operator):
             times = self._grid.closing_times(windows)
             bounds = [column_of(bound, pa.timestamp("ms")) for bound in self._grid.bounds(windows)]
             bounds.append(column_of(times, pa.timestamp("ms", batch.zone)))
-            yield replace(part, rows=_with_bounds(part.rows, bounds), times=times)
-
-
-class SessionRows(Operator):
-    """A session operator collects whole rows, as one column, and gives them back when their session closes."""
-
-    def __init__(self, layout: Layout, read: Sequence[str], sessions: Callable[[Layout], Operator]) -> None:
-        self._schema = layout.schema
-        self._read = list(dict.fromkeys(find(layout.schema, name).name for name in read))
-        fields = [*map(layout.schema.field, self._read), pa.field(ROWS, pa.struct(layout.schema))]
-        self._packed = pa.schema(fields)
-        self._sessions = sessions(Layout(self._packed, layout.zone))
-
-    def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
-        columns = [*map(batch.rows.column, self._read), batch.rows.to_struct_array()]
-        for closed in self._sessions.process(
-            replace(batch, rows=pa.RecordBatch.from_arrays(columns, schema=self._packed))
-        ):
-            lists = closed.rows[ROWS]
-            members, done = pa.RecordBatch.from_arrays(lists.flatten().flatten(), schema=self._schema), 0
-            bounds = replace(closed, rows=closed.rows.select([START, END, TIME]))
-            for part, _, _ in repeated(bounds, values_of(lists.value_lengths(), np.int32).astype(np.int64)):
-                yield replace(part, rows=_with_bounds(members.slice(done, len(part)), part.rows.columns), ids=None)
-                done += len(part)
-
-    def snapshot(self) -> Snapshot:
-        return self._sessions.snapshot()
-
-    def restore(self, snapshot: Snapshot) -> None:
-        self._sessions.restore(snapshot)
-
-    @property
-    def state_bytes(self) -> int:
-        return self._sessions.state_bytes
-
-    def open_rows(self) -> int:
-        return self._sessions.open_rows()
-
-    def next_due(self) -> int | None:
-        return self._sessions.next_due()
+            yield replace(part, rows=with_bounds(part.rows, bounds), times=times)
 
 
 class WholeInput(Operator):

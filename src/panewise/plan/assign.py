@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from panewise.columns.schema import Needs, Use
-from panewise.operators.assign import ROWS, AlignedRows, SessionRows, WholeInput
+from panewise.operators.assign import AlignedRows, WholeInput
 from panewise.operators.contract import Layout, Ledger, Operator
+from panewise.operators.session_rows import SessionRows
 from panewise.plan.node import Node
 from panewise.plan.window import Window
 from panewise.runtime.endpoints import Shape
-from panewise.windows.aggregates import Measure
 from panewise.windows.kinds import Aligned, Session
 from panewise.windows.windowing import END, START, TIME, Windowing
 
@@ -32,8 +32,8 @@ class Assign(Node):
     def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
         if isinstance(self.kind, Aligned):
             return AlignedRows(self.kind.grid(zoneless=layouts[0].zone is None), ledger, keep_late=self.keep_late)
-        sessions = Window(self.inputs, Windowing(self.kind, self.keys, ((ROWS, Measure("collect", ROWS)),), sql=True))
-        return SessionRows(layouts[0], self._read, lambda packed: sessions.build([packed], ledger))
+        sessions = Window(self.inputs, Windowing(self.kind, self.keys, sql=True)).build(layouts, ledger)
+        return SessionRows(layouts[0], self.keys, sessions)
 
     def needs(self, after: Needs, side: int) -> Needs:
         passed = {name: use for name, use in after.uses.items() if name not in (START, END, TIME)}

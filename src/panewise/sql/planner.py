@@ -12,6 +12,7 @@ from panewise.plan.node import Node, Scan
 from panewise.plan.relational import Star
 from panewise.runtime.endpoints import Reading
 from panewise.sql import syntax
+from panewise.sql.grouping_sets import plain_selects
 from panewise.sql.joining import correlatable, join_clause, matching, unnested
 from panewise.sql.kinds import SPARK_WINDOWS, kind_for, varying_gap
 from panewise.sql.positional import Union, renamed
@@ -150,7 +151,8 @@ class Planner:
             relation = matching(
                 relation, self.relation(query.table, catalog), query, test, negated=test is not condition
             )
-        return selected(select, relation, where)
+        parts = [selected(part, relation, where).node for part in plain_selects(select)]
+        return Relation(self._union(parts, select.place), self._context)
 
 
 def _subquery(condition: Term) -> bool:

@@ -57,12 +57,10 @@ _SPELLED = {
     "Subquery": "A subquery used as a value",
     "Select": "A subquery used as a value",
     "Cast": "The cast ::",
-    "GroupingSets": "GROUPING SETS",
     "WithinGroup": "WITHIN GROUP",
     "AtTimeZone": "AT TIME ZONE",
     "Concat": "Text after text without ||",
     "Order": "ORDER BY within a call",
-    "grouping_sets": "GROUPING SETS",
 }
 
 
@@ -157,6 +155,8 @@ class Trees:
                 for branch in node.args["ifs"]:
                     parts += [call("=", tested, self.term(branch.this)) if tested else branch.this, branch.args["true"]]
                 return "CASE", [*parts, node.args.get("default") or Term("NULL")], None
+            case exp.Rollup() | exp.Cube() | exp.GroupingSets() if node.expressions:
+                return "GROUPING SETS" if kind is exp.GroupingSets else kind.__name__.upper(), node.expressions, None
             case exp.Distinct():
                 return "DISTINCT", node.expressions, None
             case exp.Filter():

@@ -24,11 +24,13 @@ QUERIES = {
     "subquery-then-group": f"""SELECT ws, we, g, SUM(x) AS n FROM (
         SELECT window_start AS ws, window_end AS we, UPPER(k) AS g, j * 2 AS x FROM {HOPPED} WHERE i > 0) GROUP BY ws, we, g""",
     "unnamed-columns": f"SELECT k, k, COUNT(*), SUM(j) + 1, window_end FROM {TUMBLED} GROUP BY {BOUNDS}, k",
+    "cube": f"SELECT {BOUNDS}, k, flag, GROUPING(k) AS g, SUM(j) AS n FROM {HOPPED} GROUP BY {BOUNDS}, CUBE (k, flag)",
+    "grouping-sets": f"""SELECT {BOUNDS}, COALESCE(k, 'all') AS g, COUNT(DISTINCT k) AS n FROM {TUMBLED}
+        GROUP BY {BOUNDS}, GROUPING SETS ((k), ()) HAVING COUNT(*) > 1""",
     "distinct": f"SELECT DISTINCT {BOUNDS}, k FROM {HOPPED}",
     "count-pairs": f"SELECT {BOUNDS}, COUNT(DISTINCT k) FILTER (WHERE flag) AS n, COUNT(1) AS m FROM {TUMBLED} GROUP BY {BOUNDS}",
     "listagg": f"""SELECT {BOUNDS}, k, LISTAGG(s) AS a, LISTAGG(CAST(j AS STRING), '|') AS b, ARRAY_AGG(j) AS c,
         CARDINALITY(ARRAY_AGG(DISTINCT flag IGNORE NULLS)) AS d FROM {TUMBLED} GROUP BY {BOUNDS}, k""",
-    "collect": f"SELECT {BOUNDS}, COLLECT(k) AS n FROM {TUMBLED} GROUP BY {BOUNDS}",
     "spreads": f"""SELECT {BOUNDS}, STDDEV_POP(i) AS a, VAR_SAMP(i) AS b, VARIANCE(d) AS c, VAR_POP(m) AS e
         FROM {TUMBLED} GROUP BY {BOUNDS}""",
     "percentile": f"SELECT {BOUNDS}, PERCENTILE(d, 0.3) AS a, PERCENTILE(j, 0.5) AS b FROM {TUMBLED} GROUP BY {BOUNDS}",
