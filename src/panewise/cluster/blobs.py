@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
@@ -14,14 +15,14 @@ from panewise.runtime.stage import StageState
 
 
 def blob_of(header: Any, tables: Sequence[pa.Table | pa.RecordBatch] = ()) -> bytes:
-    out, text = pa.BufferOutputStream(), json.dumps(header, default=str).encode()
+    text = json.dumps(header, default=str).encode()
     text += b" " * (-len(text) % 8)  # keeps the columns aligned
-    out.write(len(text).to_bytes(8) + text)
+    parts = [len(text).to_bytes(8), text]
+    out = pa.PythonFile(SimpleNamespace(write=parts.append, closed=False), "w")  # so that columns are copied once
     for table in tables:
         with pa.ipc.new_stream(out, table.schema) as writer:
             writer.write(table)
-    blob: bytes = out.getvalue().to_pybytes()
-    return blob
+    return b"".join(parts)
 
 
 def opened(blob: bytes) -> tuple[Any, list[pa.Table]]:

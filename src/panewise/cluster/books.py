@@ -25,7 +25,7 @@ class Books:
 
     def __init__(self, folder: Path, job: list[str], rejects: Rejects, notices: Notices) -> None:
         self._store, self._rejects, self._notices = Store(folder), rejects, notices
-        self._groups: dict[tuple[int, int], dict[str, Any]] = {}  # the latest report of each
+        self._groups: dict[tuple[Any, ...], dict[str, Any]] = {}  # the latest report of each
         self._started = time.monotonic()
         self.manifest: dict[str, Any] = {"job": job, "id": uuid.uuid4().hex, "files": [], "batch": -1}
         self.manifest |= {"books": dict.fromkeys(BOOKS, 0), "absent": {}}
@@ -53,10 +53,11 @@ class Books:
         return bool(batch_id > self.manifest["batch"])
 
     def enter(self, batch_id: int, reports: Sequence[dict[str, Any]], inputs: Sequence[Input], site: Site) -> None:
+        reports = list({repr(report["sender"]): report for report in reports}.values())  # as inboxes do with repeats
         books = {
             name: count + sum(each["books"][name] for each in reports) for name, count in self.manifest["books"].items()
         }
-        self._groups |= {tuple(report["group"]): report for report in reports if "group" in report}
+        self._groups |= {tuple(report["sender"]): report for report in reports if "input" not in report}
         for notice in itertools.chain.from_iterable(report["notices"] for report in reports):
             self._notices(notice)
         for report in filter(lambda report: "input" in report and report["books"]["read"], reports):
@@ -84,7 +85,7 @@ class Books:
         )
 
     def status(self, *, finished: bool = False) -> Status:
-        watermark = self._groups.get((1, 0), {}).get("watermark", NEVER)
+        watermark = self._groups.get((1, None, 0), {}).get("watermark", NEVER)
         state_bytes = sum(report["state_bytes"] for report in self._groups.values())
         shown = watermark if NEVER < watermark < FOREVER else None
         return Status(self.summary(), shown, state_bytes, None, tuple(self._rejects.samples), finished=finished)

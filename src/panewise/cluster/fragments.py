@@ -92,6 +92,7 @@ class Fragment(Dataflow):
         for number, outbox in self._outboxes.items():
             self._post(number, outbox.seal(self._header_for(number)))
         summary = self.summary()
+        report["sender"] = [self._level, report.get("input"), self._header["order"]]
         report |= {"books": {name: getattr(summary, name) for name in BOOKS}, "notices": self._told}
         report["rejects"] = [reject.to_json() for reject in self._rejected]
         self.letters.append(Letter(self._job.slots[self._group], REPORT, blob_of(report)))
@@ -171,7 +172,7 @@ class Group(Fragment):
                     yield NO_COLUMNS
         yield from self.settle()
         watermark = min((inbox.watermark for inbox in self._inboxes.values()), default=NEVER)
-        self.close(group=[self._level, self._group], state_bytes=self.state_bytes, watermark=watermark)
+        self.close(state_bytes=self.state_bytes, watermark=watermark)
 
     def summary(self) -> Summary:
         summary = super().summary()

@@ -31,7 +31,8 @@ class Inbox(ABC):
         return {"schema": schema_text(self._schema), "zone": self._zone, "watermark": self.watermark}
 
     def batches(self, envelopes: list[Envelope], now: int) -> Iterator[Batch]:
-        envelopes = sorted(envelopes, key=lambda envelope: envelope.order)
+        # Spark reads the files of a micro-batch several times over if their paths have brackets or braces.
+        envelopes = sorted({repr(each.order): each for each in envelopes}.values(), key=lambda each: each.order)
         # A sender that has had no rows can only guess whether times have a zone.
         telling = [each for each in envelopes if each.header["rows"]] or envelopes * (not len(self._schema))
         self._zone = telling[0].header["zone"] if telling else self._zone

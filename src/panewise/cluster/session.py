@@ -26,6 +26,7 @@ _Item = TypeVar("_Item")
 _Outcome = TypeVar("_Outcome")
 _MASTER = re.compile(r"local(\[[\d*, ]+\])?|local-cluster\[[\d, ]+\]|spark://\S+:\d+|k8s://\S+|yarn")
 _ON_THIS_MACHINE = re.compile(r"local|spark://(127\.0\.0\.1|localhost):")
+_CONFIGURING = threading.Lock()  # jobs on several threads may share a session
 _JAVA = "Spark needs Java 17 or later. Install a JDK, and put `java` on the PATH or set JAVA_HOME."
 
 
@@ -120,14 +121,15 @@ def _reach(master: str) -> None:
 @contextmanager
 def configured(spark: "SparkSession", settings: Mapping[str, Any]) -> Iterator[None]:
     """A query keeps the settings that it starts with, so a user's session can have its own back."""
-    before = {name: spark.conf.get(name, None) for name in settings}
-    for name, value in settings.items():
-        spark.conf.set(name, value)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            spark.conf.unset(name) if value is None else spark.conf.set(name, value)
+    with _CONFIGURING:
+        before = {name: spark.conf.get(name, None) for name in settings}
+        for name, value in settings.items():
+            spark.conf.set(name, value)
+        try:
+            yield
+        finally:
+            for name, value in before.items():
+                spark.conf.unset(name) if value is None else spark.conf.set(name, value)
 
 
 def on_executors(
