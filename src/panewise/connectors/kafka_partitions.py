@@ -68,9 +68,13 @@ class Cluster:
         level = levels.READ_COMMITTED if committed else levels.READ_UNCOMMITTED
         try:
             answers = self._client.raw.list_offsets(questions, isolation_level=level, request_timeout=CONNECT_S / 3)
-            return {Partition(at.topic, at.partition): answer.result().offset for at, answer in answers.items()}
+            return {
+                Partition(at.topic, at.partition): answer.result(CONNECT_S).offset for at, answer in answers.items()
+            }
         except kafka().KafkaException as error:
             raise Unavailable(self._client.told(error)) from None
+        except TimeoutError:
+            raise Unavailable("the brokers do not answer") from None
 
     def watch(self, partitions: list[Partition], discover_s: float, done: threading.Event) -> None:
         """Keep `survey` fresh. With `discover_s` above zero, look for new partitions that often."""

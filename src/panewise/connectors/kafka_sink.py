@@ -155,7 +155,7 @@ class _KafkaWriter(ServerWriter):
         self._drain(0)
         if self.sink.transactional:
             marker = [kafka().TopicPartition(self.sink.topic, 0, epoch)]
-            self._patiently(partial(producer.send_offsets_to_transaction, marker, self._group))
+            self._patiently(partial(_guarded, producer.send_offsets_to_transaction, marker, self._group))
             self._patiently(producer.commit_transaction)
         self._epoch = epoch
         self._journal.save(epoch=epoch)
@@ -196,7 +196,7 @@ class _KafkaWriter(ServerWriter):
         deadline = time.monotonic() + _PATIENCE_S
         while True:
             try:
-                return _guarded(call)
+                return call(_STRETCH_S)
             except kafka().KafkaException as raised:
                 if not (raised.args[0].retriable() or re.search(_PASSING, raised.args[0].name())):
                     raise
@@ -208,7 +208,7 @@ class _KafkaWriter(ServerWriter):
             raise Unavailable("the brokers do not answer")
 
 
-def _guarded(call: Callable[[float], Any]) -> Any:
+def _guarded(call: Callable[..., Any], *arguments: Any) -> Any:
     """Make a call that takes a timeout, and walk away if it overstays.
 
     After a broker's restart, librdkafka's `send_offsets_to_transaction` can ignore its timeout and never return. The
@@ -218,7 +218,7 @@ def _guarded(call: Callable[[float], Any]) -> Any:
 
     def run() -> None:
         try:
-            outcome.set_result(call(_STRETCH_S))
+            outcome.set_result(call(*arguments))
         except Exception as error:
             outcome.set_exception(error)
 
