@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from workloads import ROOT
 
-SUMMARY = re.compile(rb"rows read.* results in ")
+SUMMARY = re.compile(rb"rows? read.* results? in ")
 
 
 def peak_rss_mb(pid: int) -> float:
