@@ -106,6 +106,11 @@ def test_state_follows_its_columns_as_they_widen(kind):
     assert [result[-6:] for result in results + job.close()] == [(7, 6.5, 2.5, 2, 2, "a")]
 
 
+def test_whole_numbers_may_turn_out_to_be_decimals():
+    job = Transcript(events().window(Tumbling("10s")).aggregate(total=agg.sum("v"), high=agg.max("v")))
+    assert job.push(1, v=3) + job.push(2, v=Decimal("0.10")) + job.close() == [(0, 10, Decimal("3.10"), 3)]
+
+
 def test_unkeyed_empty_windows_fill_the_silence():
     job = Transcript(events().window(Tumbling("10s"), empty=True).aggregate(n=agg.count(), mean=agg.avg("v")))
     assert job.push(1, v=4) + job.push(35, v=2) == [(0, 10, 1, 4), (10, 20, 0, None), (20, 30, 0, None)]

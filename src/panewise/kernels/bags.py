@@ -15,7 +15,7 @@ from panewise.kernels.jit import AHEAD, Record, Records, kernel, prefetch, step
 from panewise.kernels.tape import ADD, CLEAR, READ, REMOVE, Int32s
 
 NODE = np.dtype([*treap.FIELDS, ("next", np.int32)])  # when hashed, `left` chains a bucket and `up` is the bag
-HEAD = np.dtype([(name, np.int64) for name in ("nodes", "used", "free", "ordered")])
+HEAD = np.dtype([(name, np.int64) for name in ("nodes", "used", "free", "ordered", "listing", "listed")])
 
 
 class Bags(NamedTuple):
@@ -23,6 +23,7 @@ class Bags(NamedTuple):
     roots: Int32s  # of each bag's tree, or each bucket's chain
     lists: Int32s  # each bag's first node
     sizes: Int32s  # each bag's number of nodes
+    listed: Ints  # if `listing`, gets the values of each bag that is read
     at: Record
 
 
@@ -30,7 +31,7 @@ class Bags(NamedTuple):
 def play(
     bags: Bags, steps: Int32s, start: int, offsets: Ints, values: Ints, counts: Ints, fraction: float, results: Ints
 ) -> tuple[int, int]:
-    """Play from `start` until the nodes run out. Returns the line reached, and how many nodes it needs.
+    """Play from `start` until room runs out. Returns the line reached, and how many more values it needs room for.
 
     Input row r is `values` and `counts` from `offsets[r]` to `offsets[r + 1]`. A result is the number of distinct
     values; or, when ordered, the number of values and the two around `fraction`.
@@ -39,6 +40,10 @@ def play(
     for line in range(start, len(steps)):
         what, which, argument = steps[line, 0] + 0, steps[line, 1] + 0, steps[line, 2] + 0
         if what == READ:
+            if bags.at.listing:
+                if bags.at.listed + bags.sizes[which] > len(bags.listed):
+                    return line, bags.sizes[which] + 0
+                _list(bags, bags.roots[which] + 0)
             results[argument, 0] = nodes[bags.roots[which]].total if bags.at.ordered else bags.sizes[which]
             if bags.at.ordered and bags.roots[which]:
                 place = fraction * (results[argument, 0] - 1)
@@ -72,6 +77,23 @@ def play(
             if bags.at.ordered:
                 bags.roots[which] = 0
     return len(steps), 0
+
+
+@step
+def _list(bags: Bags, root: int) -> None:
+    """Go through a tree level by level. The output serves as the queue of nodes, each then replaced by its value."""
+    at, listed = bags.at, bags.listed
+    end = at.listed + (root != 0)
+    if root:
+        listed[at.listed] = root
+    while at.listed < end:
+        node = bags.nodes[listed[at.listed]]
+        listed[at.listed] = node.value
+        at.listed += 1
+        for child in (node.left, node.right):
+            if child:
+                listed[end] = child
+                end += 1
 
 
 @step

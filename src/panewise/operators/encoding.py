@@ -122,3 +122,21 @@ class Strings:
             offsets, data[: offsets[-1]], pa.large_binary() if self._kind in _BINARY else pa.large_string(), valid
         )
         return column if column.type == self._kind else column.cast(self._kind)
+
+
+class Values:
+    """Values as words: themselves, or the numbers of their bytes."""
+
+    def __init__(self, kind: pa.DataType) -> None:
+        self.kind, self.strings = kind, None if is_word(kind) else Strings(kind)
+
+    def words(self, column: pa.Array) -> Ints:
+        column = column.cast(self.kind, safe=False)
+        if self.strings is None:
+            return to_words(column)
+        rows, first = np.arange(len(column)), self.strings.count
+        self.strings.add(*to_bytes(column), rows)
+        return rows + first
+
+    def column(self, words: Ints, valid: Bools) -> pa.Array:
+        return self.strings.column(words * valid, valid) if self.strings else from_words(words, self.kind, valid)

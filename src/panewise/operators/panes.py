@@ -97,7 +97,7 @@ class PaneWindows(TapedOperator):
     def _run(
         self, keys: Ints, firsts: Ints, lasts: Ints, marks: Ints, lifted: list[Any]
     ) -> Iterator[tuple[Columns | None, Ints]]:
-        """Run the kernel over rows, with `marks` before each and after the last. Yields aggregates with their windows."""
+        """Run the kernel, with `marks` before each row and after the last. Yields aggregates with their windows."""
         dues = self._dues(marks)
         expiries = self._dues(marks - self._lateness_ms) if self._lateness_ms else dues
         firsts, lasts, ending = frozen(firsts), frozen(lasts), bool(marks[-1] >= FOREVER)

@@ -11,7 +11,10 @@ from panewise.runtime.endpoints import Reading, Shape, Source
 
 @dataclass(frozen=True, eq=False)
 class Node(ABC):
-    """One step of a plan. `str()` says what it does in plain words, in full: it also identifies a checkpoint's job."""
+    """One step of a plan. `str()` says what it does in plain words, in full.
+
+    That text also identifies a checkpoint's job, so a change to its wording needs a migration of stored manifests.
+    """
 
     inputs: tuple["Node", ...]
 

@@ -1,4 +1,4 @@
-"""Distinct counts and percentiles, which keep a bag of values."""
+"""Distinct counts, percentiles and lists, which keep a bag of values."""
 
 from abc import abstractmethod
 
@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Floats, Ints, column_of, frozen, grown, values_of
 from panewise.kernels import bags
+from panewise.kernels.tape import READ
 from panewise.operators.accumulators.base import Accumulator, Operands, Recording
 from panewise.operators.accumulators.numeric import floats_of
-from panewise.operators.encoding import from_words, to_words
+from panewise.operators.encoding import Values, from_words, to_words
 from panewise.operators.keys import Dictionary
 
 _Rows = tuple[Ints, Ints, Ints]  # offsets, values and counts
@@ -25,7 +26,7 @@ class BagAccumulator(Accumulator):
         at["nodes"], at["ordered"] = 1, fraction is not None
         self._fraction = float(fraction or 0)
         roots, lists, sizes = np.zeros((3, 1), np.int32)
-        self._bags = bags.Bags(np.zeros(1, bags.NODE), roots, lists, sizes, at)
+        self._bags = bags.Bags(np.zeros(1, bags.NODE), roots, lists, sizes, np.zeros(0, np.int64), at)
 
     @abstractmethod
     def _words(self, column: pa.Array) -> Ints: ...
@@ -34,20 +35,26 @@ class BagAccumulator(Accumulator):
     def _column(self, words: Ints) -> pa.Array:
         """Values that `_words` turns into these words."""
 
+    def _items(self, operands: Operands) -> pa.Array:
+        return operands.value
+
     def lift(self, operands: Operands) -> _Rows:
-        words, taken = self._words(operands.value), operands.taken
+        words, taken = self._words(self._items(operands)), operands.taken
         offsets = np.arange(len(words) + 1) if taken is None else np.concatenate([[0], np.cumsum(taken)])
         return frozen(offsets), frozen(words if taken is None else words[taken]), frozen(np.ones(offsets[-1], np.int64))
 
     def play(self, tape: Recording, rows: _Rows) -> Ints:
-        nodes, roots, lists, sizes, at = self._bags
+        nodes, roots, lists, sizes, listed, at = self._bags
         count = 2 * max(tape.slots, tape.keys)
         roots = grown(roots, count) if at["ordered"] else roots
-        self._bags = bags.Bags(nodes, roots, grown(lists, count), grown(sizes, count), at)
+        self._bags = bags.Bags(nodes, roots, grown(lists, count), grown(sizes, count), listed, at)
+        at["listed"] = 0
         results, line = np.zeros((tape.results, 3), np.int64), 0
         while line < len(tape.steps):
             line, needed = bags.play(self._bags, tape.steps, line, *rows, self._fraction, results)
-            if needed:
+            if needed and tape.steps[line, 0] == READ:
+                self._bags = self._bags._replace(listed=grown(self._bags.listed, int(at["listed"]) + needed))
+            elif needed:
                 nodes = grown(self._bags.nodes, int(at["used"]) + needed + 1)
                 self._bags = self._bags._replace(nodes=nodes)
                 if not at["ordered"]:
@@ -90,6 +97,41 @@ class Distinct(BagAccumulator):
         needed, held = super().extra_bytes(live_slots)
         share = min(int(self._bags.at["used"]), self._values.count) / self._values.count
         return needed + int(share * self._values.nbytes), held + self._values.nbytes
+
+
+class Lists(BagAccumulator):
+    """Every value, as the number of its place in a pool."""
+
+    def __init__(self, kind: pa.DataType) -> None:
+        super().__init__(0)
+        self._bags.at["listing"] = 1
+        self._values, self._pool, self._count = Values(kind), np.zeros((0, 2), np.int64), 0  # (arrival, word)
+
+    def _items(self, operands: Operands) -> pa.Array:
+        return pa.StructArray.from_arrays([column_of(operands.arrivals), operands.value], ["arrival", "value"])
+
+    def _words(self, column: pa.Array) -> Ints:
+        places = np.arange(self._count, self._count + len(column))
+        self._pool, self._count = grown(self._pool, self._count + len(column)), self._count + len(column)
+        self._pool[places, 0] = values_of(column.field("arrival"), np.int64)
+        self._pool[places, 1] = self._values.words(column.field("value"))
+        return places
+
+    def _column(self, words: Ints) -> pa.Array:
+        arrivals, values = self._pool[words].T.copy()
+        fields = [column_of(arrivals), self._values.column(values, np.ones(len(words), np.bool_))]
+        return pa.StructArray.from_arrays(fields, ["arrival", "value"])
+
+    def column(self, results: Ints) -> pa.Array:
+        places, lengths = self._bags.listed[: self._bags.at["listed"]], results[:, 0]
+        order = np.lexsort((self._pool[places, 0], np.arange(len(lengths)).repeat(lengths)))
+        offsets = column_of(np.concatenate([[0], lengths.cumsum()])).cast(pa.int32())
+        return pa.ListArray.from_arrays(offsets, self._column(places[order]).field("value"))
+
+    def extra_bytes(self, live_slots: int) -> tuple[int, int]:
+        needed, held = super().extra_bytes(live_slots)
+        pooled = 16 * self._count + (self._values.strings.nbytes if self._values.strings else 0)
+        return needed + pooled * min(int(self._bags.at["used"]), self._count) // max(self._count, 1), held + pooled
 
 
 class Percentiles(BagAccumulator):

@@ -21,7 +21,7 @@ from panewise.windows.aggregates import PERCENTILES, SPREADS, Aggregate, Measure
 
 Totals = dict[str, Any]  # each accumulator's results, by its name
 Finisher = Callable[[Totals], pa.Array]
-_BAGGED = ("count_distinct", *PERCENTILES)
+_BAGGED = ("count_distinct", "collect", *PERCENTILES)
 
 
 class Bank:
@@ -66,12 +66,7 @@ class Bank:
         flat = is_flat(kind) and is_flat(by.type if by else kind)
         if function == "count":
             return self._counts(measure)
-        if (
-            not isinstance(function, str)
-            or function == "collect"
-            or not flat
-            or (function in _BAGGED and not self._bags_work)
-        ):
+        if not isinstance(function, str) or not flat or (function in _BAGGED and not self._bags_work):
             return self._in_python(result, measure, source or None)
         if function in _BAGGED:
             return self._bagged(measure, kind)
@@ -98,7 +93,7 @@ class Bank:
         return lambda totals: column_of(totals[name])
 
     def _bagged(self, measure: Measure, kind: pa.DataType) -> Finisher:
-        from panewise.operators.accumulators.bags import ApproximatePercentiles, Distinct, Percentiles
+        from panewise.operators.accumulators.bags import ApproximatePercentiles, Distinct, Lists, Percentiles
 
         self.with_bags = True
         if measure.function == "count_distinct":
@@ -106,7 +101,8 @@ class Bank:
             return lambda totals: column_of(totals[name][:, 0])
         exact = partial(Percentiles, measure.fraction)
         approximate = partial(ApproximatePercentiles, measure.fraction, measure.error)
-        name, bag = self._part(measure, exact if measure.function == "percentile" else approximate)
+        makers = {"percentile": exact, "approx_percentile": approximate, "collect": partial(Lists, kind)}
+        name, bag = self._part(measure, makers[str(measure.function)])
         return lambda totals: bag.column(totals[name])
 
     def _in_python(self, result: pa.Field, measure: Measure, source: pa.Field | None) -> Finisher:
@@ -151,7 +147,7 @@ class Bank:
         )
         lifted = []
         for name, (part, measure) in self._parts.items():
-            if name in saved.schema.names and not (isinstance(part, Picks) and saved[name].type == pa.null()):
+            if name in saved.schema.names:
                 lifted.append(part.load(saved[name]))
             elif measure.column is not None:
                 value = nothing[self._operands[name][0]]

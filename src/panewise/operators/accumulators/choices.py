@@ -7,7 +7,7 @@ from panewise.columns.arrays import AnyArray, Bools, Ints, column_of, frozen, va
 from panewise.kernels import folds
 from panewise.kernels.tape import Int32s
 from panewise.operators.accumulators.base import ArrayAccumulator, Operands
-from panewise.operators.encoding import NO_STRINGS, SIGN, Strings, from_words, is_word, to_bytes, to_words
+from panewise.operators.encoding import NO_STRINGS, SIGN, Values, from_words, to_words
 
 
 class Extremes(ArrayAccumulator):
@@ -34,30 +34,12 @@ class Extremes(ArrayAccumulator):
         return frozen(((to_words(saved) ^ self._flip) * valid_of(saved)).view(np.uint64))
 
 
-class _Values:
-    """Values as words: themselves, or the numbers of their bytes."""
-
-    def __init__(self, kind: pa.DataType) -> None:
-        self.kind, self.strings = kind, None if is_word(kind) else Strings(kind)
-
-    def words(self, column: pa.Array) -> Ints:
-        column = column.cast(self.kind, safe=False)
-        if self.strings is None:
-            return to_words(column)
-        rows, first = np.arange(len(column)), self.strings.count
-        self.strings.add(*to_bytes(column), rows)
-        return rows + first
-
-    def column(self, words: Ints, valid: Bools) -> pa.Array:
-        return self.strings.column(words * valid, valid) if self.strings else from_words(words, self.kind, valid)
-
-
 class Picks(ArrayAccumulator):
     """The value of the row with the best rank, which is another column or else the row's place in the arrivals."""
 
     def __init__(self, kind: pa.DataType, by: pa.DataType | None, *, greatest: bool) -> None:
         super().__init__(np.int64, 4)
-        self._values, self._ranks = _Values(kind), _Values(pa.int64() if by is None else by)
+        self._values, self._ranks = Values(kind), Values(pa.int64() if by is None else by)
         self._by_arrival, self._sign = by is None, 1 if greatest else -1
 
     def lift(self, operands: Operands) -> Ints:
@@ -82,6 +64,8 @@ class Picks(ArrayAccumulator):
         return pa.StructArray.from_arrays(fields, ["arrival", "rank", "value"])
 
     def load(self, saved: pa.Array) -> Ints:
+        if not pa.types.is_struct(saved.type):  # a min or max that `Extremes` kept until its column outgrew a word
+            return self._rows(valid_of(saved).astype(np.int64), saved, saved)
         return self._rows(values_of(saved.field("arrival"), np.int64), saved.field("rank"), saved.field("value"))
 
     def extra_bytes(self, live_slots: int) -> tuple[int, int]:

@@ -39,11 +39,7 @@ class Objects(Accumulator):
         self._slots: list[Any] = [NOTHING]
 
     def lift(self, operands: Operands) -> Items:
-        values: list[Any]
-        if operands.value is None:
-            values = shown_rows(operands.rows)
-        else:
-            values = values_from(operands.value)
+        values: list[Any] = shown_rows(operands.rows) if operands.value is None else values_from(operands.value)
         if isinstance(self.aggregate, Builtin):
             ranks = values if operands.by is None else values_from(operands.by)
             values = list(zip(operands.arrivals.tolist(), values, ranks, strict=True))
