@@ -1,6 +1,6 @@
 """Mistakes, and SQL that is not supported: each is refused with its place and the way out."""
 
-import logging
+import sys
 
 import pyarrow as pa
 import pytest
@@ -39,6 +39,14 @@ def test_an_error_has_a_line_a_column_and_a_caret():
         ("SELECT x.* FROM t", "No table here is called 'x'"),
         ("SELECT UPER(k) FROM t", "UPER is not supported. Did you mean 'UPPER'?"),
         ("SELECT read_text('x') FROM t", "READ_TEXT is not supported"),
+        ("SELECT CUONT(k) FROM t GROUP BY v", "Did you mean 'COUNT'?"),
+        ("SELECT JSON_OBJECTAGG(KEY k VALUE v) FROM t GROUP BY v", "JSON_OBJECTAGG is not supported"),
+        ("SELECT k，v FROM t", "Type , instead"),
+        ("SELECT k FROM t WHERE k = ‘a’", "Type ' instead"),
+        ('SELECT k FROM t WHERE k = "a"', "put it in single quotes"),
+        ("SELECT COUNT(*) FROM t GROUP BY window(ts, '1 day'), \"k\"", "in backticks"),
+        ("SELECT window(ts, '1 day') FROM t", "goes in GROUP BY"),
+        (f"SELECT TUMBLE_END(ts, INTERVAL '1' DAY) FROM {tumble()} GROUP BY {BOUNDS}", "select window_end"),
         ("SELECT UPPER(k, 1) FROM t", "UPPER takes 1 argument, but has 2"),
         ("SELECT CAST(v AS STRNG) FROM t", "Did you mean 'STRING'?"),
         ("SELECT CAST(CAST(v AS INT) AS TIMESTAMP) FROM t", "Use TO_TIMESTAMP_LTZ"),
@@ -118,11 +126,10 @@ def test_a_live_input_needs_a_watermark():
     assert "needs a watermark" in refusal(f"SELECT * FROM {tumble()}", lambda text: live(text, watermark=None))
 
 
-def test_a_hop_with_holes_runs_and_asks(caplog):
-    with caplog.at_level(logging.WARNING):
-        text = "SELECT v FROM HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND, INTERVAL '2' SECOND)"
-        assert rows(text, t=T) == [(1,)]
-    assert "Were the two swapped?" in caplog.text
+def test_a_hop_with_holes_runs_and_asks(capsys):
+    text = "SELECT v FROM HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND, INTERVAL '2' SECOND)"
+    assert rows(text, t=T) == [(1,)]
+    assert capsys.readouterr().err.startswith("panewise: HOP has a slide of 10 seconds and a size of 2 seconds")
 
 
 NESTINGS = {
@@ -142,8 +149,10 @@ NESTINGS = {
 
 @pytest.mark.parametrize("name", NESTINGS)
 def test_nesting_works_up_to_the_limit_and_is_refused_past_it(name):
+    limit = sys.getrecursionlimit()
     assert rows(NESTINGS[name](95), t=T[:1]) == [(1,)]
     assert "more than 100 levels" in refusal(NESTINGS[name](3000), lambda text: sql(text, t=T))
+    assert sys.getrecursionlimit() == limit < 5000
 
 
 def test_long_lists_are_not_nesting():

@@ -128,3 +128,24 @@ def test_socket():
         threading.Thread(target=serve, daemon=True).start()
         script = table("t", TIMED, connector="socket", hostname="127.0.0.1", port=server.getsockname()[1], format="csv")
         assert plain(sql(script + SUMS).configure(rejects=lambda reject: None)) == [(10, 1), (20, 2)]
+
+
+def test_a_named_frame_is_no_alias():
+    text = "SELECT SUM(v) OVER w FROM t WINDOW w AS (ORDER BY ts)"
+    assert list(sql(text, t=[{"ts": "2024-01-01 00:00:01", "v": 1}])) == [{"EXPR$0": 1}]
+
+
+def test_rows_in_event_time_windows_are_looked_up_as_of_processing_time():
+    text = """WITH o AS (SELECT *, PROCTIME() AS pt FROM t)
+    SELECT name FROM TABLE(TUMBLE(TABLE o, DESCRIPTOR(ts), INTERVAL '1' DAY)) w
+    JOIN names FOR SYSTEM_TIME AS OF w.pt AS n ON w.k = n.k GROUP BY window_start, window_end, name"""
+    tables = {"t": [{"ts": "2024-01-01 00:00:01", "k": 1}], "names": [{"k": 1, "name": "tea"}]}
+    assert list(sql(text, **tables)) == [{"name": "tea"}]
+
+
+def test_a_ranking_is_explained_in_plain_words():
+    text = """SELECT k FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' DAY)
+    QUALIFY ROW_NUMBER() OVER (PARTITION BY window_start, window_end, k ORDER BY v DESC) <= 3"""
+    said = sql(text, t=[]).explain()
+    assert "keep the top 3 of each window for each k by v descending, numbered as [rank]" in said
+    assert "$" not in said

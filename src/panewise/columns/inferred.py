@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns import times as time
-from panewise.columns.arrays import bytes_of, column_of, valid_of, values_of
+from panewise.columns.arrays import bytes_of, column_of, true_of, valid_of, values_of
 from panewise.columns.reader import Draft, Findings, Reader, as_text, within_limit
 from panewise.columns.schema import Use
 from panewise.columns.values import (
@@ -27,6 +27,7 @@ from panewise.columns.values import (
 _INT, _FLOAT, _NULL, _BOOL = pa.int64(), pa.float64(), pa.null(), pa.bool_()
 _TRUE = ["true", "True", "TRUE"]
 _FLAGS = text_column([*_TRUE, "false", "False", "FALSE", ""])
+_MOST_PLACES = 19  # leaves room in a decimal for any integer read before
 _VOTERS = 1000  # how many values decide whether a column that is only compared holds numbers
 
 
@@ -133,7 +134,9 @@ class Inference:
     def reader(self, name: str, use: Use) -> Reader:
         if use == Use.TIME:
             return TimeReader(name, self.zone, self.time_unit, self.time_format)
-        return ValueReader(name, use, self)
+        if use == Use.EXACT:
+            return ExactReader(name, Use.NUMBER, self)
+        return ValueReader(name, Use.VALUE if use == Use.LABEL else use, self)
 
 
 class ValueReader(Reader):
@@ -324,6 +327,28 @@ class ValueReader(Reader):
             column = pa.StructArray.from_arrays(members, list(readers), mask=column_of(~valid_of(column)))
         self._kind = column.type
         return column
+
+
+class ExactReader(ValueReader):
+    """Reads as decimals the text that would otherwise become floats, or be too long for an integer."""
+
+    def _numbers(self, draft: Draft, findings: Findings, *, widen: bool) -> pa.Array:
+        import pyarrow.compute as pc
+
+        texts = pc.utf8_trim_whitespace(draft.column)
+        long_whole = true_of(pc.match_substring_regex(texts, r"^[-+]?\d{16,38}$"))
+        rest = Draft(draft.field, with_nulls(draft.column, ~long_whole)) if long_whole.any() else draft
+        numbers = super()._numbers(rest, findings, widen=widen)
+        if numbers.type != _FLOAT and not long_whole.any():
+            return numbers
+        long_fraction = true_of(pc.match_substring_regex(texts, r"^[-+]?(\d{4,}[.,]\d+|\d*[.,]\d{4,})$"))
+        as_written = column_of(long_whole | (long_fraction & valid_of(numbers)))
+        digits = pc.if_else(as_written, pc.replace_substring(texts, ",", "."), numbers.cast(TEXT))
+        places = pc.max(pc.binary_length(pc.replace_substring_regex(digits, r"^[^.]*\.?", ""))).as_py() or 0
+        try:
+            return digits.cast(pa.decimal128(38, min(max(places, getattr(self._kind, "scale", 0)), _MOST_PLACES)))
+        except pa.ArrowInvalid:  # such as 1e-30, which was a float when it was written
+            return digits.cast(_FLOAT)
 
 
 def _flags(texts: pa.Array) -> pa.Array | None:

@@ -47,8 +47,10 @@ class Use(IntEnum):
     VALUE = 0  # grouped by, counted or passed on: any type that loses nothing will do
     ORDER = 1  # compared or sorted: a stray word among numbers must not turn them into text
     TEXT = 2
-    NUMBER = 3
-    TIME = 4
+    LABEL = 3  # sorted, but also a key or text: read as for VALUE, so that 007 keeps its zeros and 10 follows 9
+    NUMBER = 4
+    EXACT = 5  # a number that may have more digits than a float or an integer holds
+    TIME = 6
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class Needs:
     def using(self, uses: Iterable[tuple[str, Use]]) -> "Needs":
         merged = dict(self.uses)
         for name, use in uses:
-            merged[name.casefold()] = max(use, merged.get(name.casefold(), Use.VALUE))
+            both = {use, merged.get(name.casefold(), Use.VALUE)}
+            merged[name.casefold()] = Use.LABEL if both == {Use.ORDER, Use.TEXT} else max(both)
         return Needs(merged, self.rest)
 
     def use_of(self, name: str) -> Use | None:

@@ -30,7 +30,7 @@ class Star:
                 yield column.with_name(name_in_table(column)) if self.table else column, index
 
     def __str__(self) -> str:
-        return f"{self.table}.*" if self.table else "*"
+        return (f"{self.table}.*" if self.table else "*") + f" except ({', '.join(self.without)})" * bool(self.without)
 
 
 Column = tuple[str, Expression] | Star

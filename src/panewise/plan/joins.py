@@ -11,7 +11,7 @@ from panewise.plan.node import Node, walk
 from panewise.plan.relational import is_live
 from panewise.runtime.endpoints import Shape
 
-ARRAY = "$array"
+ARRAY = "[array]"
 
 
 @dataclass(frozen=True, eq=False)

@@ -161,6 +161,8 @@ class Top(Node):
     def __str__(self) -> str:
         what = "sort the rows" if self.n is None else f"keep the top {self.n}"
         order = ", ".join([str(SortKey(*key)) for key in self.order] + ["latest first"] * self.latest_first)
-        per = f" for each {', '.join(self.per)}" if self.per else ""
+        before = self.inputs[0].shape
+        within = [name for name in self.per if self.whole or name not in (before.start, before.end)]
+        per = f" for each {', '.join(within)}" if within else ""
         rank = f", numbered as {self._rank}" if self._rank else ""
         return f"{what}{'' if self.whole else ' of each window'}{per} by {order or 'arrival'}{rank}"

@@ -10,7 +10,7 @@ import pyarrow as pa
 from panewise.columns.schema import find
 from panewise.operators.origins import flink_bits, unused, with_flink_bits
 from panewise.sql.formula import Dialect
-from panewise.sql.syntax import Term, all_of, call, column, number
+from panewise.sql.syntax import Term, all_of, call, column, hidden_name, number
 from panewise.windows.aggregates import SPREADS, Measure
 from panewise.windows.windowing import END, FIRING, REPLACES, START, TIME
 
@@ -66,14 +66,15 @@ class _FlinkMeasure(Measure):
 class Measures:
     """Gathers what one window step needs: columns to compute before it, and its measures."""
 
-    def __init__(self, dialect: Dialect, prefix: str = "") -> None:
-        self._declared, self._prefix = dialect.declared, prefix
+    def __init__(self, dialect: Dialect, beside: tuple[str, ...] | None = None) -> None:
+        """If the step keeps its rows' own columns, `beside` has the hidden ones among them."""
+        self._declared, self._beside = dialect.declared, beside
         self.operands: list[tuple[str, Term]] = []
         self.measures: list[tuple[str, Measure]] = []
 
     def _name(self, wanted: str) -> str:
         taken = [START, END, TIME, FIRING, REPLACES, *(name for name, _ in (*self.operands, *self.measures))]
-        return unused(self._prefix + wanted, taken)
+        return unused(wanted, taken) if self._beside is None else hidden_name(wanted, [*self._beside, *taken])
 
     def operand(self, term: Term) -> str:
         """The name of a column that holds the term's value."""

@@ -1,5 +1,6 @@
 """Flink's casts, and the type in which two values meet."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -7,6 +8,7 @@ from functools import reduce
 import pyarrow as pa
 from pyarrow import types
 
+from panewise.columns.times import PER_SECOND, plausible_unit
 from panewise.operators.duck import failure_sql
 from panewise.sql.datatypes import (
     BIGINT,
@@ -35,7 +37,8 @@ _JAVA_FLOAT = f"""CASE WHEN isnan({{0}}) THEN 'NaN' WHEN isinf({{0}}) THEN if({{
     ELSE if({{0}} < 0, '-', '') || {_SHORTEST}[1] || '.' || coalesce(nullif({_SHORTEST}[2:], ''), '0')
         || 'E' || CAST(split_part(printf('%.14e', {{0}}), 'e', 2) AS INT) END"""
 _TRUTH = "CAST(CASE lower({0}) WHEN 'y' THEN 't' WHEN 'n' THEN 'f' ELSE {0} END AS BOOLEAN)"
-_HAS_OFFSET = r"regexp_matches({0}, ':\d\d(\.\d*)? ?(Z|[-+]\d\d(:?\d\d)?)$')"
+_OFFSET = r":\d\d(\.\d*)? ?(Z|[-+]\d\d(:?\d\d)?)$"
+_HAS_OFFSET = f"regexp_matches({{0}}, '{_OFFSET}')"
 
 
 def digits_of(kind: pa.DataType, bits: int = 64) -> tuple[int, int]:
@@ -87,9 +90,24 @@ def loosened(values: Sequence[Value]) -> list[Value]:
     ]
 
 
+def _epochs_as_times(values: Sequence[Value]) -> Sequence[Value]:
+    """A column of epoch numbers that nobody declared is read as times, and so is a number that it is compared with."""
+    if not any(value.declared is False and is_instant(value.type) for value in values):
+        return values
+
+    def as_time(value: Value) -> Value:
+        whole = value.term.op == "NUMBER" and types.is_integer(value.type)
+        if not (whole and (unit := plausible_unit(int(value.term.value)))):
+            return value
+        micros = int(value.term.value) * 10**6 // PER_SECOND[unit]
+        return replace(value, sql=f"make_timestamp({micros})", type=pa.timestamp("us", "UTC"))
+
+    return list(map(as_time, values))
+
+
 def unified(values: Sequence[Value], zone: str, *, comparing: bool = False) -> list[Value]:
     """The values in one type. Text that is compared with something else is read as that."""
-    values = loosened(values)
+    values = loosened(_epochs_as_times(values) if comparing else values)
     others = [value for value in values if not is_text(value.type) and value.type != NULL]
     deciding = others if comparing and others else values
 
@@ -105,7 +123,8 @@ def unified(values: Sequence[Value], zone: str, *, comparing: bool = False) -> l
         if is_exact(kind):  # '2.5' must not be cut to the other side's digits
             kind = pa.decimal128(38, max(18, digits_of(kind)[1]))
         elif types.is_timestamp(kind):
-            kind = pa.timestamp("us", kind.tz)
+            offset = any(value.term.op == "TEXT" and re.search(_OFFSET, value.term.value) for value in values)
+            kind = pa.timestamp("us", kind.tz or (zone if offset else None))
     return [cast(value, kind, zone) for value in values]
 
 

@@ -1,6 +1,7 @@
 """A term as a plan's expression. Its types, and so its meaning, are settled when the columns are known."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Literal
@@ -29,6 +30,7 @@ from panewise.sql.datatypes import (
 )
 from panewise.sql.functions import collections, json, logic, numbers, text, times  # noqa: F401
 from panewise.sql.functions.registry import FUNCTIONS, Call
+from panewise.sql.kinds import GROUP_WINDOWS, SPARK_WINDOWS
 from panewise.sql.syntax import Term
 from panewise.sql.values import Value, literal, typed
 
@@ -37,7 +39,14 @@ _KEEP_WIDTH = ("+", "-", "*", "/", "%", "MOD", "NEGATIVE", "ABS", "COALESCE", "I
 _MAX_SQL = 20_000_000  # characters generated for one expression
 _CONVERTED = {"s": TEXT, "i": BIGINT, "d": DOUBLE, "b": BOOLEAN}
 _USES = {"s": Use.TEXT, "i": Use.NUMBER, "d": Use.NUMBER, "n": Use.NUMBER, "t": Use.TIME}
+_DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?")
 _MISPLACED = {
+    **{name: f"{name}(...) goes in GROUP BY, and can then be selected." for name in (*GROUP_WINDOWS, *SPARK_WINDOWS)},
+    **{
+        f"{name}_{part}": f"{name}_{part} needs GROUP BY {name}(...). Over a table function, select {instead}."
+        for name in GROUP_WINDOWS
+        for part, instead in (("START", "window_start"), ("END", "window_end"), ("ROWTIME", "window_time"))
+    },
     **dict.fromkeys(("EXISTS", "IN QUERY"), "A subquery can only be a whole condition of WHERE, joined by AND."),
     **dict.fromkeys(("FILTER", "DISTINCT", "IGNORE NULLS"), "FILTER, DISTINCT and IGNORE NULLS go with an aggregate."),
     "OVER": "OVER can only be used in SELECT or QUALIFY. Compute it in a subquery.",
@@ -60,12 +69,7 @@ class Formula(Expression):
 
     def __post_init__(self) -> None:
         for term in self.term.walk():
-            if term.op in FUNCTIONS:
-                FUNCTIONS[term.op].letters(term)
-            elif term.op in _MISPLACED:
-                raise term.place.error(_MISPLACED[term.op])
-            elif term.op not in _LEAVES:
-                raise term.place.unsupported(f"The function {term.op}", did_you_mean(term.op, FUNCTIONS).strip())
+            check_call(term)
 
     def uses(self, use: Use) -> Iterator[tuple[str, Use]]:
         pending = [(self.term, use)]
@@ -111,11 +115,11 @@ class Formula(Expression):
             try:
                 return find(schema, path[0]), path[1:]
             except UnknownColumn as error:
-                raise UnknownColumn(error.name, error.known, str(term.place)) from None
+                raise UnknownColumn(error.name, error.known, _where(term)) from None
         visible = [column for column in schema if table is None or table_of(column) in (table, "")]
         found = [column for column in visible if name_in_table(column).casefold() == path[0].casefold()]
         if not found:
-            raise UnknownColumn(path[0], dict.fromkeys(map(name_in_table, visible)), str(term.place))
+            raise UnknownColumn(path[0], dict.fromkeys(map(name_in_table, visible)), _where(term))
         if len(found) > 1:
             choices = " or ".join(f"{table_of(column)}.{path[0]}" for column in found)
             raise term.place.error(f"{path[0]!r} is in more than one table. Write {choices}.")
@@ -152,10 +156,26 @@ class Formula(Expression):
         return replace(function.make(call, *arguments), declared=declared, bits=bits)
 
 
+def check_call(term: Term, aggregates: Iterable[str] = ()) -> None:
+    """Refuse what is neither a leaf nor a known function. `aggregates` are further names that may have been meant."""
+    if term.op in FUNCTIONS:
+        FUNCTIONS[term.op].letters(term)
+    elif term.op in _MISPLACED:
+        raise term.place.error(_MISPLACED[term.op])
+    elif term.op not in _LEAVES:
+        hint = did_you_mean(term.op, [*FUNCTIONS, *aggregates])
+        raise term.place.unsupported(f"The function {term.op}", hint.strip())
+
+
 def split_path(term: Term, tables: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
     """The table that a column's path names, if any, and the rest of it."""
     first = term.value[0].casefold()
     return (first, term.value[1:]) if len(term.value) > 1 and first in tables else (None, term.value)
+
+
+def _where(column: Term) -> str:
+    quoted = column.place.text.startswith('"', column.place.offset)
+    return " If text is meant, put it in single quotes." * quoted + str(column.place)
 
 
 def _constant(term: Term) -> Value:
@@ -198,7 +218,13 @@ def _kind(term: Term) -> Use:
     """What a term's value plainly is, whatever its columns hold. A column that meets it is read likewise."""
     if term.op in ("CAST", "TRY_CAST"):
         kind = term.value.arrow
-        return Use.TIME if pa.types.is_timestamp(kind) else Use.NUMBER if is_number(kind) else Use.VALUE
+        if is_number(kind):
+            return Use.EXACT if pa.types.is_decimal(kind) else Use.NUMBER
+        return Use.TIME if pa.types.is_timestamp(kind) else Use.TEXT if is_text(kind) else Use.VALUE
+    if term.op == "TEXT" and _DATE_AND_TIME.fullmatch(term.value):
+        return Use.TIME
+    if term.op == "NUMBER" and term.value.isdigit() and len(term.value) > 19:
+        return Use.EXACT
     if term.op in ("+", "-", "*", "/", "%", "MOD", "NEGATIVE", "ABS"):
         return Use.TIME if any(part.op == "INTERVAL" for part in term.walk()) else Use.NUMBER
     return {"NUMBER": Use.NUMBER, "TEXT": Use.TEXT, "INTERVAL": Use.TIME}.get(term.op, Use.VALUE)

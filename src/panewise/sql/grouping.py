@@ -10,7 +10,8 @@ from panewise.plan.assign import Assign, Regroup, Whole
 from panewise.plan.node import Node
 from panewise.plan.relational import Compute, Star, is_live
 from panewise.plan.window import Window
-from panewise.sql.aggregates import Measures, is_aggregate
+from panewise.sql.aggregates import AGGREGATES, Measures, is_aggregate
+from panewise.sql.formula import check_call
 from panewise.sql.kinds import GROUP_WINDOWS, SPARK_WINDOWS, kind_for, varying_gap
 from panewise.sql.lineage import BOUNDS, Role, closing, identifies_window, origin, role
 from panewise.sql.relation import Relation
@@ -162,6 +163,8 @@ class Grouping:
                 hint = did_you_mean(str(part), [*(str(key) for key, _ in self._keys), START, END])
                 way_out = hint or " Add it to GROUP BY, or use it in an aggregate such as MAX."
                 raise part.place.error(f"{str(part)!r} is neither in GROUP BY nor aggregated.{way_out}")
+            if part.args and part.op not in ("LIST", "ORDER"):
+                check_call(part, AGGREGATES)  # or an aggregate that we lack would be blamed on its column
             return None
 
         return term.rewritten(rule)

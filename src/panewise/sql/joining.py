@@ -31,7 +31,10 @@ def _share_windows(join: Join, scope: Relation, on: Term | None) -> bool:
 
 
 def joined(kind: str, left: Relation, right: Relation, on: Term | None, place: Place) -> Relation:
-    (first, first_alias), (second, second_alias) = _named(left, "$left"), _named(right, f"$right{len(left.tables)}")
+    (first, first_alias), (second, second_alias) = (
+        _named(left, "[left]"),
+        _named(right, f"[table {len(left.tables) + 1}]"),
+    )
     if twice := set(first) & set(second):
         raise place.error(f"Two tables are called {twice.pop()!r}. Give each its own alias with AS.")
     join = Join((left.node, right.node), Joining(kind, None, (first_alias, second_alias)), first)
@@ -64,7 +67,7 @@ def join_clause(clause: Joined, left: Relation, right: Relation) -> Relation:
         raise clause.as_of.place.unsupported("A join with a table's versions by event time", way_out)
     if not clause.using:
         return joined(clause.kind, left, right, clause.on, clause.place)
-    left, right = replace(left, tables=left.tables or ("$left",)), replace(right, tables=right.tables or ("$using",))
+    left, right = replace(left, tables=left.tables or ("[left]",)), replace(right, tables=right.tables or ("[right]",))
     shared, equal = {}, []
     for name in clause.using:
         pair = [
@@ -82,7 +85,7 @@ def unnested(clause: Joined, left: Relation, array: Term, alias: str, names: tup
     always = clause.on is None or clause.on == Term("BOOLEAN", value=True)
     if clause.kind not in ("INNER", "LEFT") or clause.using or (clause.kind == "LEFT" and not always):
         raise clause.place.error("Write CROSS JOIN UNNEST(array) AS t (item), or LEFT JOIN UNNEST(...) ... ON TRUE.")
-    tables, left_alias = _named(left, "$left")
+    tables, left_alias = _named(left, "[left]")
     rows = left.computed([Star(), (ARRAY, left.bound(array))])
     node = Unnest((rows,), names, (left_alias, alias.casefold()), outer=clause.kind == "LEFT")
     relation = replace(left, node=node, tables=(*tables, alias.casefold()))
@@ -97,14 +100,16 @@ def correlatable(test: Term) -> Select:
         if not any(part.op == "OVER" or is_aggregate(part) for part in parts):
             return query
     return Select(
-        ((column("$value"), None),), Aliased(query, "$inner", ("$value",) * len(test.args), test.place), test.place
+        ((column("[value]"), None),),
+        Aliased(query, "[subquery]", ("[value]",) * len(test.args), test.place),
+        test.place,
     )
 
 
 def matching(outer: Relation, inner: Relation, query: Select, test: Term, *, negated: bool) -> Relation:
     """The rows for which [NOT] EXISTS or [NOT] IN holds. In the subquery, a name without a table is its own."""
-    outer = replace(outer, tables=outer.tables or ("$outer",))
-    renamed = inner if inner.joined else replace(inner, tables=("$inner",))
+    outer = replace(outer, tables=outer.tables or ("[query]",))
+    renamed = inner if inner.joined else replace(inner, tables=("[subquery]",))
 
     def qualified(term: Term, side: Relation, alias: str, others: tuple[str, ...]) -> Term:
         def rule(part: Term) -> Term | None:
@@ -114,11 +119,11 @@ def matching(outer: Relation, inner: Relation, query: Select, test: Term, *, neg
 
         return term if side.joined else term.rewritten(rule)
 
-    on = [qualified(part, inner, "$inner", outer.tables) for part in conjuncts(query.where)]
+    on = [qualified(part, inner, "[subquery]", outer.tables) for part in conjuncts(query.where)]
     if test.args:
         if len(query.items) != 1 or query.items[0][0].op == "STAR":
             raise test.place.error("The subquery of IN must select one column.")
         tested = qualified(test.args[0], outer, outer.tables[0], ())
-        equal = call("=", tested, qualified(query.items[0][0], inner, "$inner", outer.tables))
+        equal = call("=", tested, qualified(query.items[0][0], inner, "[subquery]", outer.tables))
         on.append(call("NOT", call("IS FALSE", equal)) if negated else equal)
     return joined("ANTI" if negated else "SEMI", outer, renamed, all_of(on), test.place)

@@ -1,9 +1,9 @@
 """Kinds of window, from the arguments of Flink's and Spark's window functions."""
 
-import logging
 from collections.abc import Sequence
 
 from panewise.errors import UsageError
+from panewise.runtime.notices import to_standard_error
 from panewise.sql.syntax import Place, Term
 from panewise.windows.durations import Span, span
 from panewise.windows.kinds import Aligned, Cumulating, Session, Sliding, Tumbling
@@ -27,8 +27,6 @@ def length_of(term: Term) -> Span | None:
             return Span(term.value.ms, term.value.months)
         case "TEXT", _:
             return _written(term.value, term.place)
-        case "COLUMN", _ if term.name and term.name[0].isdigit() and " " in term.name:  # Spark's "double quotes"
-            return _written(term.name, term.place)
         case "CAST", (text,) if text.op == "TEXT" and text.value.count(":") == 2:  # an offset, as TIME '00:30:00'
             return _written("".join(n + unit for n, unit in zip(text.value.split(":"), "hms", strict=True)), term.place)
         case "NEGATIVE", (inner,) if length := length_of(inner):
@@ -81,10 +79,8 @@ def _aligned(name: str, lengths: list[Span]) -> Aligned:
         return Cumulating(second, first, offset=offset)
     kind = Sliding(second, first, offset=offset, allow_gaps=True)
     if kind.overlap < 1:
-        logging.getLogger("panewise").warning(
-            "HOP has a slide of %s and a size of %s, so rows between its windows are in none. Were the two swapped? "
-            "The slide comes first.",
-            first,
-            second,
+        to_standard_error(
+            f"HOP has a slide of {first} and a size of {second}, so rows between its windows are in none. "
+            "Were the two swapped? The slide comes first."
         )
     return kind

@@ -91,11 +91,14 @@ def role(node: Node, column: Reference) -> Role | None:
             op = value.term.op if isinstance(value := definition(node, name), Formula) else None
             return {"PROCTIME": Role.CLOCK, "WINDOW_TIME": Role.TIME}.get(op or "")
         case Stamp() if isinstance(node.time, str):
-            return Role.TIME if name == node.time.casefold() else None
+            if name == node.time.casefold():
+                return Role.TIME
+            return Role.CLOCK if role(node.inputs[0], column) == Role.CLOCK else None
         case Stamp():
             return Role.TIME if node.time and role(node.inputs[0], column) == Role.CLOCK else None
         case Assign() if name not in BOUNDS:
-            return Role.ROW_TIME if role(node.inputs[0], column) == Role.TIME else None
+            before = role(node.inputs[0], column)
+            return Role.ROW_TIME if before == Role.TIME else before if before == Role.CLOCK else None
         case Assign() | Window() if not isinstance(node, Regroup):
             return BOUNDS.get(name)
         case Union():

@@ -1,6 +1,5 @@
 """Calls with OVER: rankings within a window, and aggregates over each row's frame."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,12 +9,13 @@ from panewise.plan.assign import Whole
 from panewise.plan.node import Node
 from panewise.plan.relational import Compute, Star, Top, is_live
 from panewise.plan.window import Window
+from panewise.runtime.notices import to_standard_error
 from panewise.sql.aggregates import AGGREGATES, Measures, is_aggregate
 from panewise.sql.kinds import length_of
 from panewise.sql.lineage import Role, closing, earlier, identifies_window, with_input
 from panewise.sql.positional import column_names
 from panewise.sql.relation import Relation
-from panewise.sql.syntax import Term, all_of, call, column, conjuncts, number
+from panewise.sql.syntax import Term, all_of, call, column, conjuncts, hidden_name, number
 from panewise.sql.timing import never_emits
 from panewise.windows.kinds import Trailing
 from panewise.windows.windowing import Windowing
@@ -68,7 +68,7 @@ def _columns(relation: Relation, terms: Sequence[Term]) -> tuple[Relation, list[
     for term in terms:
         plain = term.name if term.name and len(term.value) == 1 and not relation.joined else None
         if plain not in known:
-            made.append((f"${len(relation.hidden) + len(made)} {term}", term))
+            made.append((hidden_name(term, [*relation.hidden, *dict(made)]), term))
         names.append(plain or made[-1][0])
     hidden = (*relation.hidden, *(name for name, _ in made))
     return replace(relation, node=relation.computed([Star(), *made]), hidden=hidden), names
@@ -87,7 +87,7 @@ def _ranked(relation: Relation, calls: list[Term]) -> tuple[Relation, list[Term]
     by_time = time and (relation.role(keys[0]) == Role.ROW_TIME or relation.context.timing.is_time(relation.node, time))
     relation = relation.at(closing(relation.node) if windowed else Whole((relation.node,)))
     relation, names = _columns(relation, [*keys, *_partition(calls[0])])
-    rank = f"${len(relation.hidden)} rank"
+    rank = hidden_name("rank", relation.hidden)
     directions = tuple(SortKey(name, *key.value) for name, key in zip(names, order.args, strict=False))
     latest_first = bool(by_time) and order.args[0].value[0]  # Flink keeps the last of rows with equal times
     top = Top((relation.node,), None, directions, tuple(names[len(keys) :]), rank, latest_first, whole=not windowed)
@@ -129,8 +129,8 @@ def _framed(relation: Relation, calls: list[Term]) -> tuple[Relation, list[Term]
     else:
         relation = relation.timed_by(order[0].args[0])
     if relation.context.settings.state_ttl_ms and kind.size_ms is None:
-        logging.getLogger("panewise").warning("'table.exec.state.ttl' has no effect on OVER: a key's state is kept.")
-    measures = Measures(relation.dialect, prefix=f"${len(relation.hidden)} ")
+        to_standard_error("'table.exec.state.ttl' has no effect on OVER: a key's state is kept.")
+    measures = Measures(relation.dialect, beside=relation.hidden)
     keys = tuple(dict.fromkeys(map(measures.operand, _partition(first))))
     values = [_value(measures, over.args[0]) for over in calls]
     windowing = Windowing(kind, keys, tuple(measures.measures), sql=True)

@@ -2,7 +2,10 @@
 
 import re
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import groupby, pairwise
 from typing import Any, TypeVar
 
 from sqlglot.errors import ParseError, TokenError
@@ -10,6 +13,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from panewise.errors import did_you_mean
 from panewise.sql.grammar import Flink, FlinkParser
+from panewise.sql.kinds import SPARK_WINDOWS
 from panewise.sql.syntax import (
     MAX_NESTING,
     Aliased,
@@ -30,9 +34,12 @@ from panewise.sql.trees import Trees
 
 _T = TypeVar("_T")
 _FRAMES_PER_LEVEL = 50  # Python frames that sqlglot, or planning after it, may take for one level of nesting
+_RAISING = threading.RLock()
 _OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.CASE)
 _CLOSING = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.END)
 _COMMENT = re.compile(r"--[^\n]*|/\*\+|/\*.*?\*/", re.DOTALL)
+_LOOKALIKES = dict(zip("，；（）＝＊‘’“”", ",;()=*''''", strict=True))  # from Chinese keyboards and word processors
+_LOOKALIKE = re.compile(f"[{''.join(_LOOKALIKES)}]")
 _STATEMENTS = ("SELECT", "WITH", "VALUES", "INSERT", "CREATE", "DROP", "SET", "RESET")
 
 
@@ -194,10 +201,26 @@ def _tokens(text: str) -> list[Token]:
             token.token_type = TokenType.VAR  # Spark's function and column, not the clause
         if token.text.upper() == "MATCH_RECOGNIZE" and text[token.start] not in "'`":
             raise place.unsupported("MATCH_RECOGNIZE")
+        if text[token.start] not in "'`\"" and (odd := _LOOKALIKE.search(text, token.start, token.end + 1)):
+            plain = _LOOKALIKES[odd[0]]
+            raise Place(text, odd.start()).error(
+                f"Syntax error: {odd[0]} is not the {plain} of SQL. Type {plain} instead."
+            )
         _refuse_hint(text, read, token.end if token.token_type == TokenType.HINT else token.start)
         read = token.end + 1
     _refuse_hint(text, read, len(text))
+    for _, statement in groupby(tokens, lambda token: token.token_type == TokenType.SEMICOLON):
+        _quote_as_spark(list(statement), text)
     return tokens
+
+
+def _quote_as_spark(tokens: list[Token], text: str) -> None:
+    """In a statement with one of Spark's windows, double quotes hold text rather than a name."""
+    calls = (name for name, after in pairwise(tokens) if after.token_type == TokenType.L_PAREN)
+    if any(name.token_type == TokenType.VAR and name.text.upper() in SPARK_WINDOWS for name in calls):
+        for token in tokens:
+            if text[token.start] == '"':
+                token.token_type = TokenType.STRING
 
 
 def _refuse_hint(text: str, start: int, stop: int) -> None:
@@ -207,9 +230,20 @@ def _refuse_hint(text: str, start: int, stop: int) -> None:
             raise Place(text, comment.start()).unsupported("A hint, /*+ ... */,", way_out)
 
 
+@contextmanager
+def room_to_nest() -> Iterator[None]:
+    """Raise Python's recursion limit for a while. All threads share it, so they take turns."""
+    with _RAISING:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + MAX_NESTING * _FRAMES_PER_LEVEL)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+@room_to_nest()
 def _parsed(text: str, part: Callable[[_Statements], _T]) -> list[_T]:
-    # Only ever raised: the terms that come back are as deep, and other threads may be working on them.
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), MAX_NESTING * _FRAMES_PER_LEVEL))
     text = text.removeprefix("\ufeff")
     parser = _Statements(dialect=Flink())
     try:

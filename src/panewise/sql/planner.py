@@ -94,7 +94,7 @@ class Planner:
             case syntax.Windowed():
                 return self._windowed(table, self.relation(table.table, catalog))
             case syntax.Joined(right=syntax.Unnest(array)):
-                return unnested(table, self.relation(table.left, catalog), array, "$unnest", ())
+                return unnested(table, self.relation(table.left, catalog), array, "[items]", ())
             case syntax.Joined(right=syntax.Aliased(syntax.Unnest(array), alias, names)):
                 return unnested(table, self.relation(table.left, catalog), array, alias, names)
             case syntax.Joined():

@@ -8,7 +8,7 @@ from panewise.plan.relational import Column, Compute, Star
 from panewise.sql.formula import Dialect, Formula, split_path
 from panewise.sql.lineage import Reference, Role, role
 from panewise.sql.settings import Settings
-from panewise.sql.syntax import Term
+from panewise.sql.syntax import Term, hidden_name
 from panewise.sql.timing import Timing
 
 _ALL = ((Star(),), (Star(yields=False),))
@@ -81,7 +81,7 @@ class Relation:
 
     def with_column(self, term: Term) -> tuple["Relation", str]:
         """The relation with a hidden column that holds the term's value, and that column's name."""
-        name = f"${len(self.hidden)} {term}"
+        name = hidden_name(term, self.hidden)
         return replace(self, node=self.computed([Star(), (name, term)]), hidden=(*self.hidden, name)), name
 
     def timed_by(self, time: Term) -> "Relation":

@@ -9,7 +9,7 @@ from panewise.plan.node import Node, Scan, scans, walk
 from panewise.plan.relational import is_live
 from panewise.runtime.endpoints import Reading, Sink
 from panewise.sql import syntax
-from panewise.sql.parser import parse_script
+from panewise.sql.parser import parse_script, room_to_nest
 from panewise.sql.planner import Catalog, Planner, View, look_up
 from panewise.sql.relation import Context
 from panewise.sql.settings import Settings
@@ -26,6 +26,7 @@ class Statement:
     sink: Sink | None  # None for a query, whose rows go wherever the caller wants
 
 
+@room_to_nest()
 def compile_script(
     text: str,
     tables: Mapping[str, Node],

@@ -14,7 +14,7 @@ from panewise.sql.lineage import Role, closing, identifies_window
 from panewise.sql.over import filtered, with_overs
 from panewise.sql.positional import column_names
 from panewise.sql.relation import Relation
-from panewise.sql.syntax import Select, Sorted, Term, column, conjuncts
+from panewise.sql.syntax import Select, Sorted, Term, column, conjuncts, hidden_name
 from panewise.sql.timing import never_emits
 
 Item = tuple[str, Term]
@@ -71,6 +71,8 @@ def _keys(select: Select, items: Sequence[Item], relation: Relation) -> list[Ter
     for key in map(relation.bound, select.group):
         item = _item_for(key, items) if key.op == "NUMBER" or not any(map(key.means, columns)) else None
         keys.append(item[1] if item and (key.op == "NUMBER" or not has_aggregate(item[1])) else key)
+        if key.op == "TEXT" and key.place.text.startswith('"', key.place.offset):
+            raise key.place.error("Beside Spark's windows, double quotes hold text. Put a column's name in backticks.")
         if has_aggregate(keys[-1]):
             raise key.place.error("GROUP BY cannot hold an aggregate. To filter by one, use HAVING.")
     return [key for key in keys if key.op != "ROW" or key.args]
@@ -80,7 +82,7 @@ def _star(term: Term, relation: Relation) -> Star:
     if term.value and term.value.casefold() not in relation.tables:
         raise term.place.error(f"No table here is called {term.value!r}.{did_you_mean(term.value, relation.tables)}")
     if term.value and relation.joined:  # the columns that USING hides are its own
-        return Star(term.value.casefold(), tuple(name for name in relation.hidden if name[0] == "$"), yields=False)
+        return Star(term.value.casefold(), tuple(name for name in relation.hidden if name[0] == "["), yields=False)
     return Star(None, relation.hidden, yields=False)
 
 
@@ -111,7 +113,7 @@ def selected(select: Select, relation: Relation, where: Term | None) -> Relation
     shape, taken = relation.node.shape, [name for name, _ in items]
     for flag in filter(None, (shape.firing, shape.replaces, shape.firing and shape.rank)):
         if not any(term.name == flag for term in terms) and (all(taken) or flag in relation.hidden):
-            columns.append((unused(flag.rpartition(" ")[2], taken), column(flag)))
+            columns.append((unused("rank" if flag == shape.rank and flag[0] == "[" else flag, taken), column(flag)))
     result = Relation(relation.computed(columns or [Star()]), relation.context)
     return _distinct(select, result) if select.distinct else result
 
@@ -133,7 +135,8 @@ def sortable(query: Sorted, select: Select) -> tuple[Select, list[str], tuple[st
         if item is None:
             if select.distinct:
                 raise key.place.error("With SELECT DISTINCT, ORDER BY can only use the selected columns.")
-            item = (f"$order {len(added)}", _unaliased(key, items, [part for _, term in items for part in term.walk()]))
+            name = hidden_name(key, [*dict(items), *dict(added)])
+            item = (name, _unaliased(key, items, [part for _, term in items for part in term.walk()]))
             added.append(item)
         names.append(item[0])
     extended = replace(select, items=(*select.items, *((term, name) for name, term in added)))

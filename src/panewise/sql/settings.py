@@ -1,10 +1,10 @@
 """What SET can change."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from panewise.errors import UsageError, did_you_mean
+from panewise.runtime.notices import to_standard_error
 from panewise.sql.functions.times import zone_named
 from panewise.sql.syntax import Setting
 from panewise.windows.aggregates import Row
@@ -59,7 +59,7 @@ class Settings:
     def changed(self, setting: Setting) -> "Settings":
         key, value = _ZONES[0] if setting.key in _ZONES else setting.key, setting.value
         if key.startswith(_CHECKPOINTS):
-            logging.getLogger("panewise").warning("%r has no effect here. For checkpoints, give --checkpoint DIR.", key)
+            to_standard_error(f"{key!r} has no effect here. For checkpoints, give --checkpoint DIR.")
         elif not key.startswith(_TUNING) and key not in (known := [*_ZONES, *_DURATIONS, *_CHOICES]):
             raise setting.place.unsupported(f"The setting {key!r}", did_you_mean(key, known).strip())
         if value is None:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -115,7 +115,14 @@ class Term:
                 return f"INTERVAL '{self.value}'"
             case "CAST" | "TRY_CAST":
                 return f"{self.op}({parts[0]} AS {self.value})"
-        return f" {self.op} ".join(parts) if self.op in _INFIX else f"{self.op}({', '.join(parts)})"
+            case "NEGATIVE":
+                return f"-{parts[0]}" if not self.args[0].args else f"-({parts[0]})"
+            case "IS NULL" | "IS TRUE" | "IS FALSE":
+                return f"({parts[0]}) {self.op}" if self.args[0].args else f"{parts[0]} {self.op}"
+            case "CASE":
+                branches = (f"WHEN {test} THEN {then}" for test, then in zip(parts[:-1:2], parts[1::2], strict=True))
+                return f"CASE {' '.join(branches)} ELSE {parts[-1]} END"
+        return f" {self.op} ".join(parts) if self.op in _INFIX else f"{self.op.lstrip('$')}({', '.join(parts)})"
 
 
 NOTHING = Term("NULL")
@@ -127,6 +134,12 @@ def quoted(text: str) -> str:
 
 def column(name: str, place: Place = NOWHERE) -> Term:
     return Term("COLUMN", value=(name,), place=place)
+
+
+def hidden_name(meaning: object, taken: Sequence[str] = ()) -> str:
+    """A name for a column that the plan adds for its own use. It is shown when the plan is explained."""
+    names = (f"[{meaning}{f' #{count}' * (count > 1)}]" for count in range(1, len(taken) + 2))
+    return next(name for name in names if name.casefold() not in map(str.casefold, taken))
 
 
 def number(value: object) -> Term:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from panewise.errors import UsageError, did_you_mean
-from panewise.operators.origins import unused
 from panewise.plan.joins import Join, Unnest
 from panewise.plan.node import Node, Scan, walk
 from panewise.plan.relational import Compute, Star, is_live
@@ -12,7 +11,7 @@ from panewise.runtime.endpoints import Reading
 from panewise.sql.formula import Formula
 from panewise.sql.lineage import Reference, Role, across, definition, earlier, origin, role, with_input
 from panewise.sql.positional import Union, column_names
-from panewise.sql.syntax import Place, column
+from panewise.sql.syntax import Place, column, hidden_name
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Timing:
             return None
         if not (isinstance(node, Compute) and node.where and (value := definition(node, name))):
             return self._stamp(node, name, self._default.delay_ms)
-        own = unused("$time", column_names(node.inputs[0]) or [])
+        own = hidden_name("time", column_names(node.inputs[0]) or [])
         timed = self._stamp(Compute(node.inputs, (Star(), (own, value))), own, self._default.delay_ms)
         columns = [
             replace(part, without=(*part.without, own)) if isinstance(part, Star) else part for part in node.columns

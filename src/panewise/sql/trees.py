@@ -301,7 +301,9 @@ class Trees:
             self._windows,
             {window.name.casefold(): window for window in node.args.get("windows") or []},
         )
-        items = tuple((self.term(item.unalias()), item.alias or None) for item in node.expressions)
+        items = tuple(
+            (self.term(item.unalias()), item.alias if type(item) is exp.Alias else None) for item in node.expressions
+        )
         where, having, qualify = (
             self.term(node.args[name].this) if node.args.get(name) else None for name in ("where", "having", "qualify")
         )

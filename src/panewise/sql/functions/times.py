@@ -204,6 +204,13 @@ def _to_instant(call: Call, value: Value, form: Value | None = None, zone: str |
     return typed(pa.timestamp("ms", call.zone), within, milliseconds)
 
 
+@function("TIMESTAMP_SECONDS, TIMESTAMP_MILLIS, TIMESTAMP_MICROS", "n")
+def _from_epoch(call: Call, count: Value) -> Value:
+    factor = {"TIMESTAMP_SECONDS": 10**6, "TIMESTAMP_MILLIS": 1000}.get(call.term.op, 1)
+    count = cast(count, BIGINT) if types.is_integer(count.type) else count
+    return typed(pa.timestamp("us", call.zone), f"make_timestamp(CAST({{0}} * {factor} AS BIGINT))", count)
+
+
 @function("UNIX_TIMESTAMP", "|ac")
 def _unix_timestamp(call: Call, value: Value | None = None, pattern: str | None = None) -> Value:
     if value is None:
