@@ -7,6 +7,7 @@ Spark's own gets the whole input as one micro-batch, so that it saves its state 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import sys
 import tempfile
@@ -48,17 +49,33 @@ def shuffled_bytes(spark: SparkSession) -> int:
     return sum(executors.apply(index).totalShuffleWrite() for index in range(executors.size()))
 
 
-def measure(bench: Bench, spark: SparkSession, engine: str, w: Workload, events: int) -> tuple[float, int, bool]:
-    """The seconds that a run took, the bytes that it shuffled, and whether its answer is right."""
+def cpu_seconds(pid: int) -> float:
+    """Of a process and its descendants, living and ended (Linux)."""
+    total = 0.0
+    with contextlib.suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        total += sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            with contextlib.suppress(OSError):
+                total += sum(cpu_seconds(int(child)) for child in children.read_text().split())
+    return total
+
+
+def measure(bench: Bench, spark: SparkSession, engine: str, w: Workload, events: int) -> tuple[list[float], bool]:
+    """A run's seconds, CPU seconds and bytes shuffled; and whether its answer is right."""
+
+    def meters() -> list[float]:
+        return [time.perf_counter(), cpu_seconds(os.getpid()), shuffled_bytes(spark)]
+
     parts = bench.parts(events)
     with tempfile.TemporaryDirectory(dir=bench.work) as scratch:
         with bench.exclusive():
-            before, began = shuffled_bytes(spark), time.perf_counter()
+            before = meters()
             ENGINES[engine](spark, w, parts, Path(scratch))
-            seconds, shuffled = time.perf_counter() - began, shuffled_bytes(spark) - before
+            used = [after - earlier for after, earlier in zip(meters(), before, strict=True)]
         bounds = "epoch_ms(window_start) AS window_start, epoch_ms(window_end) AS window_end"
         rows = f"SELECT * REPLACE ({bounds}) FROM '{scratch}/out/*.parquet' WHERE epoch_ms(window_end) < {FLUSH_MS}"
-        return seconds, shuffled, reference.checksum(w, rows) == bench.expected(w, events, FLUSH_MS)
+        return used, reference.checksum(w, rows) == bench.expected(w, events, FLUSH_MS)
 
 
 def main() -> int:
@@ -68,17 +85,21 @@ def main() -> int:
     parser.add_argument("--native", nargs="*", choices=streamed, default=["hop10", "hop1"], help="also with window()")
     args = parser.parse_args()
     os.environ["PYSPARK_PYTHON"] = sys.executable
+    os.environ["PYSPARK_SUBMIT_ARGS"] = "--conf spark.ui.showConsoleProgress=false pyspark-shell"
     bench, best, wrong = Bench(args), {}, False
     spark = native.session(bench.work)
     spark.sparkContext.setLogLevel("ERROR")
-    print(f"{'workload':10}{'engine':10}{'seconds':>9}{'M events/s':>12}{'bytes shuffled/event':>22}  answer")
+    print(
+        f"{'workload':10}{'engine':10}{'seconds':>9}{'M events/s':>12}{'CPU µs/event':>14}{'bytes/event':>13}  answer"
+    )
     for name in args.workloads:
         for engine in ENGINES if name in args.native else ["panewise"]:
             measure(bench, spark, engine, WORKLOADS[name], min(STARTUP_EVENTS, bench.size))
             runs = [measure(bench, spark, engine, WORKLOADS[name], bench.size) for _ in range(args.repeat)]
-            (seconds, shuffled, _), right = min(runs), all(right for _, _, right in runs)
+            (seconds, cpu, shuffled), right = min(runs)[0], all(right for _, right in runs)
             best[name, engine], wrong = seconds, wrong or not right
-            figures = f"{seconds:9.1f}{bench.size / seconds / 1e6:12.2f}{shuffled / bench.size:22.1f}"
+            figures = f"{seconds:9.1f}{bench.size / seconds / 1e6:12.2f}{cpu / bench.size * 1e6:14.2f}"
+            figures += f"{shuffled / bench.size:13.1f}"
             print(f"{name:10}{engine:10}{figures}  {'ok' if right else 'WRONG'}", flush=True)
     spark.stop()
     for (name, engine), seconds in best.items():

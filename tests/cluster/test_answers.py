@@ -1,12 +1,15 @@
 """A job on Spark gives what it gives embedded: results, rejects and books."""
 
+import sys
+import types
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.spark import START_MS, in_order, same_on_spark, write_events
 
 from panewise import Count, Cumulating, Global, Session, Sliding, Trailing, Tumbling, agg, evictors, read, sql, triggers
-from panewise.errors import FunctionError, InputError, UnknownColumn
+from panewise.errors import FunctionError, InputError, UnknownColumn, UsageError
 
 SMALL = "20KB"  # of memory, so that these few rows take more than one micro-batch
 
@@ -101,7 +104,10 @@ def test_a_list_is_read_too_and_results_come_in_order_of_time(spark):
     assert results == sorted(results, key=lambda row: row["window_end"])
 
 
-def test_mistakes_on_executors_are_short_messages(spark, events, tmp_path):
+def test_mistakes_on_executors_are_short_messages(spark, events, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "only_here", module := types.ModuleType("only_here"))
+    with pytest.raises(UsageError, match="executors cannot import 'only_here'"):
+        read(events).filter(lambda row: module).configure(master=spark).to_arrow()
     with pytest.raises(FunctionError, match="ZeroDivisionError") as raised:
         read(events).map(lambda row: {"x": 1 // row["amount"]}).configure(master=spark).to_arrow()
     assert len(str(raised.value)) < 400

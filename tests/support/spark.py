@@ -95,6 +95,7 @@ class Cluster:
             "spark.ui.showConsoleProgress": "false",
             "spark.log.level": "OFF",
             "spark.cores.max": 2,
+            "spark.task.maxFailures": 2,
             "spark.executor.cores": 1,
             "spark.executor.memory": "600m",
             "spark.sql.shuffle.partitions": 3,

@@ -37,7 +37,11 @@ if TYPE_CHECKING:
     from pyspark.sql.streaming.query import StreamingQuery
 
 _SHARE_BYTES = 256 << 20
-_TUNING = {CHAINING: False, "spark.sql.execution.arrow.maxRecordsPerBatch": 100_000}
+_TUNING = {
+    CHAINING: False,
+    "spark.sql.execution.arrow.maxRecordsPerBatch": 100_000,
+    "spark.sql.streaming.minBatchesToRetain": 10,  # each holds the whole state
+}
 _Results = tuple[int, list[pa.RecordBatch]]  # of the micro-batch with that number
 
 

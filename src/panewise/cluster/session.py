@@ -27,13 +27,14 @@ _Outcome = TypeVar("_Outcome")
 _MASTER = re.compile(r"local(\[[\d*, ]+\])?|local-cluster\[[\d, ]+\]|spark://\S+:\d+|k8s://\S+|yarn")
 _ON_THIS_MACHINE = re.compile(r"local|spark://(127\.0\.0\.1|localhost):")
 _CONFIGURING = threading.Lock()  # jobs on several threads may share a session
+_PANDAS_WARNING = "PySpark does not yet fully support pandas"  # which only carries bytes for us
 _JAVA = "Spark needs Java 17 or later. Install a JDK, and put `java` on the PATH or set JAVA_HOME."
 
 
 def require_spark() -> None:
     import_extra("pyspark.sql", "spark")
     import_extra("pandas", "spark")
-    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # it only carries bytes for us
+    warnings.filterwarnings("ignore", _PANDAS_WARNING)
 
 
 def kafka_connector() -> str:
@@ -80,6 +81,7 @@ def _started(master: str | None, reads_kafka: bool) -> "SparkSession":
         master = master or "local[*]"
         _reach(master)
         settings |= {"spark.master": master, "spark.log.level": "OFF", "spark.driver.maxResultSize": "0"}
+        settings["spark.executorEnv.PYTHONWARNINGS"] = f"ignore:{_PANDAS_WARNING}"
         settings |= {"spark.jars.packages": kafka_connector()} if reads_kafka else {}
         if _ON_THIS_MACHINE.match(master):
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
