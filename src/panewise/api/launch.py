@@ -35,8 +35,8 @@ OVERRIDES: ContextVar[Overrides] = ContextVar("overrides", default=Overrides()) 
 def configured(settings: Settings, options: Mapping[str, Any]) -> Settings:
     """Settings with options, as users write them, applied. An option that is None is left alone."""
     readers: dict[str, tuple[str, Callable[[Any], Any]]] = {
-        "rejects": ("rejects", lambda target: target if callable(target) else Path(target)),
-        "checkpoint": ("checkpoint", Path),
+        "rejects": ("rejects", lambda target: target if callable(target) else _path("rejects", target)),
+        "checkpoint": ("checkpoint", lambda folder: _path("checkpoint", folder)),
         "checkpoint_every": ("checkpoint_every_ms", lambda every: millis(every, "checkpoint_every")),
         "memory": ("memory", size_in_bytes),
         "threads": ("threads", _threads),
@@ -53,6 +53,12 @@ def configured(settings: Settings, options: Mapping[str, Any]) -> Settings:
     if "master" in given:
         given.setdefault("engine", "spark")
     return replace(settings, **{readers[name][0]: readers[name][1](value) for name, value in given.items()})
+
+
+def _path(option: str, given: Any) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"{option}={given!r:.60} must be a path{' or a function' * (option == 'rejects')}.")
+    return Path(os.path.expanduser(given))
 
 
 def _threads(count: int) -> int:
@@ -85,6 +91,7 @@ def watchers_for(root: Node, settings: Settings) -> list[Watcher]:
 
 def execution(root: Node, settings: Settings) -> Execution:
     settings = in_force(settings)
+    _spare_inputs(root, settings.rejects, "rejects file")
     if settings.engine == "spark" or any(hasattr(scan.source, "on_spark") for scan in scans(root)):
         from panewise.cluster.run import SparkExecution
 
@@ -93,4 +100,17 @@ def execution(root: Node, settings: Settings) -> Execution:
 
 
 def write(root: Node, settings: Settings, sink: Sink) -> Summary:
+    place, rejects = sink.place(), in_force(settings).rejects
+    _spare_inputs(root, place, "output")
+    is_device = place and os.path.exists(place) and not os.path.isfile(place)
+    if place and isinstance(rejects, Path) and not is_device and os.path.realpath(place) == os.path.realpath(rejects):
+        raise UsageError(f"{place} is both the output and the rejects file. Give each a file of its own.")
     return execution(root, settings).write(sink)
+
+
+def _spare_inputs(root: Node, target: object, role: str) -> None:
+    """Writing to an input would destroy it, or feed the job what it wrote itself."""
+    if isinstance(target, Path) and os.path.isfile(target):
+        for scan in scans(root):
+            if os.path.realpath(target) in map(os.path.realpath, scan.source.files()):
+                raise UsageError(f"The {role} {target} is also read, as {scan.source}. Write somewhere else.")

@@ -3,12 +3,14 @@
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from inspect import isfunction
+from typing import Any, Never, NoReturn, TypeVar
 
 from panewise.api.launch import configured
 from panewise.api.results import Results
 from panewise.columns.schema import derived
 from panewise.errors import UsageError
+from panewise.operators.expression import Expression
 from panewise.plan.apply import Apply
 from panewise.plan.node import Node, scans, walk
 from panewise.plan.relational import Compute, Star, Top
@@ -22,14 +24,14 @@ from panewise.windows.state import Ttl
 from panewise.windows.triggers import Trigger
 from panewise.windows.windowing import Windowing
 
+_Function = TypeVar("_Function")
+
 
 def with_column(node: Node, name: str, operand: Operand) -> Node:
     """A plan whose rows also have `operand` as the column `name`."""
     if callable(operand):
         return Apply((node,), "column", operand, name)
-    if not isinstance(operand, str):
-        raise UsageError(f"{operand!r} is not a column's name, a SQL expression or a function of the row.")
-    value = expression(operand, _zone(node))
+    value = _expression(node, operand)
     if name == operand and operand.isidentifier():
         return node
     if (
@@ -57,8 +59,27 @@ def _label(function: object, anonymous: str) -> str:
     return name if name.isidentifier() else anonymous
 
 
-def _zone(node: Node) -> str:
-    return scans(node)[0].reading.zone
+def _expression(node: Node, text: object) -> Expression:
+    if not isinstance(text, str):
+        hint = " Give several as separate arguments." * isinstance(text, list | tuple)
+        raise UsageError(f"{text!r} is not a column's name, a SQL expression or a function of the row.{hint}")
+    return expression(text, scans(node)[0].reading.zone)
+
+
+def _function(given: _Function, step: str) -> _Function:
+    if not callable(given):
+        raise UsageError(f"{step}() takes a function, and {given!r:.60} is not one.")
+    return given
+
+
+def _not_a(base: type, name: str, given: object, example: str) -> UsageError:
+    role = f"{'an' if base.__name__[0] in 'AE' else 'a'} {base.__name__.lower()}"
+    if isinstance(given, type) or isfunction(given):
+        return UsageError(f"{name}={given.__name__} is not {role} until it is called, as in {example}.")
+    return UsageError(
+        f"{name}={given!r:.60} is not {role}. Give one such as {example}, or an object of a class that inherits "
+        f"from panewise.{base.__name__}."
+    )
 
 
 @dataclass(frozen=True)
@@ -75,25 +96,27 @@ class Stream(Results):
         """Keep the rows for which the condition is true."""
         if callable(condition):
             return replace(self, plan=Apply((self.plan,), "filter", condition))
-        return replace(self, plan=Compute((self.plan,), (Star(),), expression(condition, _zone(self.plan))))
+        return replace(self, plan=Compute((self.plan,), (Star(),), _expression(self.plan, condition)))
 
     def select(self, *columns: str, **named: Operand) -> "Stream":
         """Keep these columns, and compute the named ones. "*" stands for all that there are."""
-        node, zone = self.plan, _zone(self.plan)
-        outputs: list[Any] = [Star() if text == "*" else (text, expression(text, zone)) for text in columns]
+        if not (columns or named) or any(map(callable, columns)):
+            raise UsageError("select() needs columns, and a name for each function: select('a', b=function).")
+        node = self.plan
+        outputs: list[Any] = [Star() if text == "*" else (text, _expression(node, text)) for text in columns]
         for name, operand in named.items():
             if callable(operand):
                 node, operand = with_column(node, name, operand), name
-            outputs.append((name, expression(operand, zone)))
+            outputs.append((name, _expression(node, operand)))
         return replace(self, plan=Compute((node,), tuple(outputs)))
 
     def map(self, function: Callable[[Row], Row]) -> "Stream":
         """Replace each row by the dict that the function returns. The row keeps its time."""
-        return replace(self, plan=Apply((self.plan,), "map", function))
+        return replace(self, plan=Apply((self.plan,), "map", _function(function, "map")))
 
     def flat_map(self, function: Callable[[Row], Iterable[Row]]) -> "Stream":
         """Replace each row by the dicts that the function returns or yields. They keep its time."""
-        return replace(self, plan=Apply((self.plan,), "flat_map", function))
+        return replace(self, plan=Apply((self.plan,), "flat_map", _function(function, "flat_map")))
 
     def key_by(self, *keys: Operand, **named: Operand) -> "Stream":
         """Give each key its own windows. A function's key is named after it, or "key"."""
@@ -118,6 +141,10 @@ class Stream(Results):
             raise UsageError(
                 f"{kind!r} is not a kind of window. Give one such as Tumbling('1m') or Sliding('5m', every='30s')."
             )
+        if trigger is not None and not isinstance(trigger, Trigger):
+            raise _not_a(Trigger, "trigger", trigger, "triggers.Count(100)")
+        if evictor is not None and not isinstance(evictor, Evictor):
+            raise _not_a(Evictor, "evictor", evictor, "evictors.Count(100)")
         node = self.plan
         if isinstance(kind, Session) and kind.gap_from:
             kind = copy.copy(kind)
@@ -129,7 +156,7 @@ class Stream(Results):
         )
         return WindowedStream(replace(self, plan=node, keys=()), windowing)
 
-    def aggregate(self, **_: Any) -> NoReturn:
+    def aggregate(self, *_: Any, **__: Any) -> NoReturn:
         """Only windows can be aggregated; this says so."""
         raise UsageError("aggregate() needs windows. Call window(Tumbling('1m')), or with another kind, before it.")
 
@@ -139,7 +166,8 @@ class Stream(Results):
             raise UsageError(
                 "process() comes straight after window(), aggregate() or reduce(). For single rows, use map()."
             )
-        return replace(self, plan=Window(self.plan.inputs, replace(self.plan.windowing, process=function)))
+        windowing = replace(self.plan.windowing, process=_function(function, "process"))
+        return replace(self, plan=Window(self.plan.inputs, windowing))
 
     def top(
         self, n: int, by: str, *, ascending: bool = False, per: str | Iterable[str] = (), rank: str | None = None
@@ -164,17 +192,15 @@ class WindowedStream:
     _stream: Stream
     _windowing: Windowing
 
-    def aggregate(self, **measures: Measure | Aggregate) -> Stream:
+    def aggregate(self, /, *unnamed: Never, **measures: Measure | Aggregate) -> Stream:
         """One result for each window, with these named aggregates."""
-        if not measures:
-            raise UsageError("aggregate() needs at least one named aggregate, such as aggregate(n=agg.count()).")
+        if unnamed or not measures:
+            raise UsageError("aggregate() needs aggregates, each with a name, as in aggregate(n=agg.count()).")
         node, bound = self._stream.plan, []
         for name, given in measures.items():
             measure = Measure(given) if isinstance(given, Aggregate) else given
             if not isinstance(measure, Measure):
-                raise UsageError(
-                    f"{name}={given!r} is not an aggregate. Give one such as agg.count(), or an Aggregate object."
-                )
+                raise _not_a(Aggregate, name, given, "agg.count()")
             columns: dict[str, Any] = {}
             for role in ("column", "by", "where"):
                 if (operand := getattr(measure, role)) is not None:
@@ -184,11 +210,11 @@ class WindowedStream:
 
     def reduce(self, function: Callable[[Row, Row], Row]) -> Stream:
         """Fold each window's rows into one, in order of arrival, with `function(so_far, row)`."""
-        return self._computing(self._stream.plan, reduce=function)
+        return self._computing(self._stream.plan, reduce=_function(function, "reduce"))
 
     def process(self, function: Callable[..., Any]) -> Stream:
         """Call `function(window, rows)` when a window fires, and give the dicts that it returns or yields."""
-        return self._computing(self._stream.plan, process=function)
+        return self._computing(self._stream.plan, process=_function(function, "process"))
 
     def _computing(self, node: Node, **computation: Any) -> Stream:
         return replace(self._stream, plan=Window((node,), replace(self._windowing, **computation)))

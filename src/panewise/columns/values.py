@@ -98,7 +98,7 @@ def plain(value: Any) -> Any:
 def _native(value: Any) -> Any:
     if isinstance(value, np.datetime64):
         return value.astype("datetime64[us]").item()
-    if isinstance(value, datetime) and value != value:  # pandas' NaT
+    if type(value).__name__ in ("NaTType", "NAType"):  # pandas' nulls, known without importing it
         return None
     return value.item() if isinstance(value, np.generic) else value
 

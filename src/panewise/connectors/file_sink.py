@@ -155,6 +155,9 @@ class PartsSink(Sink):
     def __str__(self) -> str:
         return f"{self.folder}/"
 
+    def place(self) -> Path:
+        return self.folder
+
     def open(self, delivery: Delivery) -> Writer:
         with explained(self):
             self.folder.mkdir(parents=True, exist_ok=True)

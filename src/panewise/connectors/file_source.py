@@ -136,8 +136,11 @@ class FileSource(Source):
     def __str__(self) -> str:
         return f"{self._pattern}{self._options}"
 
+    def files(self) -> list[str]:
+        return files_in(self._pattern)
+
     def _paths(self) -> list[str]:
-        paths = files_in(self._pattern)
+        paths = self.files()
         if not paths:
             raise missing(self._pattern)
         return paths

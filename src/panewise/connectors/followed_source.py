@@ -159,6 +159,9 @@ class FollowedSource(Source):
     def __str__(self) -> str:
         return f"{self._pattern}{self._options}"
 
+    def files(self) -> list[str]:
+        return files_in(self._pattern)
+
     def read(self, needs: Needs, position: Any, control: Control) -> Iterator[Piece]:
         tails = [_Tail(saved, self._options, needs, control) for saved in position or ()]
         try:

@@ -103,8 +103,8 @@ class FrameSource(Source):
         return "a frame"
 
     def read(self, needs: Needs, position: Any, control: Control) -> Iterator[Piece]:
+        total = len(self._frame) if self.replayable else 0  # a DuckDB relation cannot count while it is being read
         batches, first, done = batches_of(self._frame), position or 0, 0
-        total = len(self._frame) if self.replayable else 0
         yield Piece(partial(parse_frame, empty_rows(batches.schema), first), first)
         for batch in _gathered(batches) if self.replayable else batches:
             for start in range(max(first - done, 0), len(batch), FRAME_ROWS):

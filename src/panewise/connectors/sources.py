@@ -25,7 +25,10 @@ def source_for(thing: Any, **options: Any) -> Source:
         return FrameSource(thing, Options.of(options))
     if isinstance(thing, Iterable) and not isinstance(thing, Mapping | bytes):
         return IterableSource(thing, Options.of(options))
-    raise UsageError(f"Cannot read a {type(thing).__name__}. Give a path, a URL, a frame or an iterable of dicts.")
+    raise UsageError(
+        f"Cannot read a {type(thing).__name__}. Give a path, a URL, a frame (collect a lazy one first) or an "
+        "iterable of dicts. To hand rows over as they come, use start() and push()."
+    )
 
 
 def _named(name: str, given: dict[str, Any]) -> Source:

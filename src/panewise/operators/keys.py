@@ -95,7 +95,8 @@ class Keys:
         for field in fields:
             if not is_flat(field.type):
                 raise UsageError(
-                    f"{field.name!r} cannot be a key, being {field.type}. Use a field of it, or CAST it to text."
+                    f"{field.name!r} cannot be a key, being {field.type}. Make each part of it a key of its own, or "
+                    "CAST it to text."
                 )
         self._columns = [Dictionary(field.type) for field in fields]
         self._pairs = [Dictionary(pa.int64()) for _ in fields[1:]]

@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from panewise.operators.portable import pack, unpack
 from panewise.plan.node import walk
 from panewise.runtime.dataflow import SavedJob
 from panewise.runtime.driver import Driver, wall_clock_ms
-from panewise.runtime.endpoints import Writer
+from panewise.runtime.endpoints import Sink, Writer
 from panewise.runtime.outlet import Outlet
 from panewise.runtime.stage import StageState
 from panewise.runtime.store import ArrowFile, FileEntry, Store
@@ -41,15 +42,17 @@ class Checkpoints(Outlet):
     A restart publishes the last checkpoint's results again, which writers take as a no-op if they have them.
     """
 
-    def __init__(self, folder: Path, every_ms: int, driver: Driver, output: str) -> None:
+    def __init__(self, folder: Path, every_ms: int, driver: Driver, sink: Sink | None) -> None:
         self._store, self._every_s, self._driver = Store(folder), every_ms / 1000, driver
         self._staging: list[ArrowFile] = []
         self._saved_steps = self._taken = 0
         self._due = time.monotonic() + self._every_s
         self._busy = False
         super().__init__()
-        job = [*map(str, walk(driver.flow.root)), f"write to {output}"]
+        job = [*map(str, walk(driver.flow.root)), f"write to {sink or 'the caller'}"]
         self._manifest: dict[str, Any] = {"job": job, "id": self.job_id, "epoch": 0, "stages": [], "results": []}
+        if place := sink and sink.place():
+            self._manifest["place"] = [os.path.abspath(place), os.path.relpath(place, folder)]
         try:
             self._begin(job)
         except BaseException:
@@ -68,7 +71,14 @@ class Checkpoints(Outlet):
                     f"The checkpoint in {self._store.folder} is of a different job.\n  It had:  {saved}\n"
                     f"  This has: {step}\nRestore the old query, or use a new checkpoint folder."
                 )
-        self._manifest, self.job_id = manifest, manifest["id"]
+        # A relative path reads the same from any folder. Moving the output along with the checkpoint changes nothing.
+        then, now = manifest.get("place"), self._manifest.get("place")
+        if then and now and set(then).isdisjoint(now):
+            raise CheckpointError(
+                f"The job in {self._store.folder} has been writing to {then[0]}, and would now go on in {now[0]}. "
+                "Run it from the same working directory as before, or use a new checkpoint folder."
+            )
+        self._manifest, self.job_id = {**manifest, "place": now}, manifest["id"]
         if manifest["epoch"]:
             flow.restore(SavedJob(manifest["shared"], [self._read_stage(stage) for stage in manifest["stages"]]))
             if all(inlet.ended for inlet in flow.inlets):

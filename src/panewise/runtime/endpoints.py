@@ -38,7 +38,7 @@ class Piece:
 
     parse: Callable[[], Parsed] | None  # None if there is no record, only news of position or progress
     position: Any = None  # JSON from which `Source.read` resumes after this piece
-    progress: Progress = Progress()
+    progress: Progress = field(default_factory=Progress)
     fraction: float | None = None  # how much of a finite input has been read
     lag: int | None = None  # how many records wait at the source
 
@@ -65,6 +65,10 @@ class Source(ABC):
 
         Runs on its own thread. A live source yields whatever has arrived without waiting for more.
         """
+
+    def files(self) -> Sequence[str]:
+        """The files that it would read now."""
+        return ()
 
 
 @dataclass(frozen=True)
@@ -124,3 +128,7 @@ class Sink(ABC):
 
     @abstractmethod
     def open(self, delivery: Delivery) -> Writer: ...
+
+    def place(self) -> Path | None:
+        """Where on this machine it writes: its `path`, if it has one."""
+        return getattr(self, "path", None)

@@ -45,8 +45,7 @@ class Execution:
             for watcher in self._watchers:
                 cleanup.callback(watcher.close)
             cleanup.callback(flow.rejects.close)
-            every_ms, output = self._settings.checkpoint_every_ms, str(sink or "the caller")
-            outlet = Checkpoints(folder, every_ms, driver, output) if folder else Outlet()
+            outlet = Checkpoints(folder, self._settings.checkpoint_every_ms, driver, sink) if folder else Outlet()
             cleanup.callback(outlet.close)
             cleanup.callback(self.control.stop.set)  # after a failure, do not wait for a server that is down
             cleanup.callback(self._sum_up)

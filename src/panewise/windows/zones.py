@@ -1,6 +1,6 @@
 """Time zones over arrays of epoch milliseconds. A wall time is a clock's reading, counted as if it were UTC."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -15,10 +15,10 @@ _ERA_MS = 256 * DAY_MS  # clock changes are looked up an era at a time, and only
 _FIRST_MS, _LAST_MS = -62_000_000_000_000, 253_000_000_000_000  # within the years that `datetime` has
 
 
-def zone_info(name: str) -> ZoneInfo:
+def zone_info(name: str | tzinfo) -> ZoneInfo:
     try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
+        return ZoneInfo(str(name))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
         hint = did_you_mean(str(name), available_timezones())
         raise UsageError(f"{name!r} is not a time zone.{hint} Use an IANA name such as 'Asia/Shanghai'.") from None
 
