@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 import pytest
-from support.querying import BOUNDS, live, plain, rows, tumble
+from support.querying import BOUNDS, events, live, plain, rows, tumble
 
 TEXT = """ts;code;n;amount;id;paid;epoch
 2024-01-01 00:00:01;007;9;1,5;12345678901234567890123;2024-01-01T08:00:05+08:00;1704067201000
@@ -23,6 +23,7 @@ TEXT = """ts;code;n;amount;id;paid;epoch
         ("SELECT n, COUNT(*) FROM t GROUP BY n ORDER BY n", [(2, 1), (9, 1), (10, 1)]),
         ("SELECT CONCAT(n, ' items') FROM t ORDER BY n", [("2 items",), ("9 items",), ("10 items",)]),
         ("SELECT code FROM t WHERE code LIKE '0%' ORDER BY code", [("007",)]),
+        ("SELECT a.code FROM t a JOIN t b ON a.code = b.code ORDER BY a.code", [("007",), *[("7",)] * 4]),
         ("SELECT n FROM t WHERE paid > '2024-01-01 00:00:06'", [(10,), (2,)]),
         ("SELECT n FROM t WHERE ts < '2024-01-01T08:00:02+08:00'", [(9,)]),
         (f"SELECT COUNT(*) FROM {tumble(time='epoch')} WHERE epoch > 1704067201000 GROUP BY {BOUNDS}", [(2,)]),
@@ -33,6 +34,35 @@ TEXT = """ts;code;n;amount;id;paid;epoch
 def test_use_decides_the_type(tmp_path, text, expected):
     (tmp_path / "t.csv").write_text(TEXT)
     assert rows(text, t=tmp_path / "t.csv") == expected
+
+
+def test_padded_codes_and_flags_survive_a_second_use(tmp_path):
+    (tmp_path / "t.csv").write_text("zip,ok\n10001,true\n00501,true\n02134,false\n")
+    text = "SELECT zip, CAST(ok AS STRING) FROM t WHERE ok ORDER BY zip"
+    assert rows(text, t=tmp_path / "t.csv") == [("00501", "TRUE"), ("10001", "TRUE")]
+
+
+COUNTS = "(SELECT window, k, COUNT(*) AS c FROM t GROUP BY window(ts, '5 seconds'), k)"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"SELECT window.*, SUM(c) FROM {COUNTS} GROUP BY window(window, '10 seconds')", [(0, 10, 4)]),
+        (f"SELECT window.end, MAX(c) FROM {COUNTS} GROUP BY window(window_time(window), '10 seconds')", [(10, 2)]),
+        (
+            f"SELECT k FROM {COUNTS} QUALIFY ROW_NUMBER() OVER (PARTITION BY window ORDER BY c DESC) = 1",
+            [("b",), ("a",)],
+        ),
+        (f"SELECT window.end AS e, SUM(c) FROM {COUNTS} GROUP BY window.end", [(5, 3), (10, 1)]),
+        (
+            "SELECT concat_ws('-', 'x', collect_list(k)), size(collect_set(k)) FROM t GROUP BY window(ts, '10s')",
+            [("x-a-b-b-a", 2)],
+        ),
+    ],
+)
+def test_sparks_window_can_be_built_on_as_the_watermark_passes(text, expected):
+    assert plain(live(text).push(events((1, "a", 0), (2, "b", 0), (3, "b", 0), (9, "a", 0), (10, "c", 0)))) == expected
 
 
 def test_decimals_stay_exact_as_they_gain_digits_on_a_live_input():

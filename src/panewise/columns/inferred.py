@@ -138,7 +138,7 @@ class Inference:
             return TimeReader(name, self.zone, self.time_unit, self.time_format)
         if use == Use.EXACT:
             return ExactReader(name, Use.NUMBER, self)
-        return ValueReader(name, Use.VALUE if use == Use.LABEL else use, self)
+        return ValueReader(name, Use.VALUE if use in (Use.KEY, Use.LABEL) else use, self)
 
 
 class ValueReader(Reader):
@@ -220,7 +220,9 @@ class ValueReader(Reader):
         numbers = draft.numbers = draft.numbers or read_numbers(draft.column)
         if self._use == Use.ORDER:
             votes = numbers.forms[numbers.forms != form.EMPTY][:_VOTERS]
-            return _is_number(self._kind) or bool(2 * np.count_nonzero(votes == form.WORD) <= len(votes))
+            lengths = np.diff(bytes_of(draft.column)[0])[numbers.forms != form.EMPTY][:_VOTERS]
+            codes = (votes == form.PADDED).any() and lengths.min() == lengths.max()  # these sort alike as text
+            return _is_number(self._kind) or bool(not codes and 2 * np.count_nonzero(votes == form.WORD) <= len(votes))
         lossy = bits(form.WORD, form.PADDED, form.CODE)
         if "," not in decimal_of(draft.field):
             lossy |= bits(form.COMMA, form.COMMA_OR_GROUP)

@@ -44,13 +44,17 @@ def is_mostly_numbers(column: pa.Field) -> bool:
 class Use(IntEnum):
     """What a job does with a column, which decides how untyped text is read. The highest use wins."""
 
-    VALUE = 0  # grouped by, counted or passed on: any type that loses nothing will do
-    ORDER = 1  # compared or sorted: a stray word among numbers must not turn them into text
-    TEXT = 2
-    LABEL = 3  # sorted, but also a key or text: read as for VALUE, so that 007 keeps its zeros and 10 follows 9
-    NUMBER = 4
-    EXACT = 5  # a number that may have more digits than a float or an integer holds
-    TIME = 6
+    VALUE = 0  # counted or passed on: any type that loses nothing will do
+    KEY = 1  # grouped by or matched: read as for VALUE
+    ORDER = 2  # compared or sorted: a stray word among numbers must not turn them into text
+    TEXT = 3
+    LABEL = 4  # sorted, but also a key or text: read as for VALUE, so that 007 keeps its zeros and 10 follows 9
+    NUMBER = 5
+    EXACT = 6  # a number that may have more digits than a float or an integer holds
+    TIME = 7
+
+
+_LABELLING = ({Use.ORDER, Use.KEY}, {Use.ORDER, Use.TEXT})
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Needs:
         merged = dict(self.uses)
         for name, use in uses:
             both = {use, merged.get(name.casefold(), Use.VALUE)}
-            merged[name.casefold()] = Use.LABEL if both == {Use.ORDER, Use.TEXT} else max(both)
+            merged[name.casefold()] = Use.LABEL if both in _LABELLING else max(both)
         return Needs(merged, self.rest)
 
     def use_of(self, name: str) -> Use | None:

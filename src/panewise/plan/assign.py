@@ -37,7 +37,7 @@ class Assign(Node):
 
     def needs(self, after: Needs, side: int) -> Needs:
         passed = {name: use for name, use in after.uses.items() if name not in (START, END, TIME)}
-        return Needs(passed, after.rest).using((name, Use.VALUE) for name in self._read)
+        return Needs(passed, after.rest).using((name, Use.KEY) for name in self._read)
 
     @property
     def shape(self) -> Shape:

@@ -53,7 +53,8 @@ class Compute(Node):
         needs = Needs(passed, after.rest) if self.stars else Needs()
         for name, value in self.named:
             needs = needs.using(value.uses(after.use_of(name) or Use.VALUE))
-        return needs.using(self.where.uses(Use.VALUE)) if self.where else needs
+        # A flag that is also shown as text must still be read as true or false.
+        return needs.using(self.where.uses(Use.LABEL)) if self.where else needs
 
     def renamed(self, column: str | None) -> str | None:
         """What an input column is called in the output, if it is there."""
@@ -143,7 +144,7 @@ class Top(Node):
         before = self.inputs[0].shape
         passed = {name: use for name, use in after.uses.items() if name != (self._rank or "").casefold()}
         grouping = filter(None, (before.start, before.end, *before.keys, *self.per))
-        needs = Needs(passed, after.rest).using((name, Use.VALUE) for name in grouping)
+        needs = Needs(passed, after.rest).using((name, Use.KEY) for name in grouping)
         return needs.using((key[0], Use.ORDER) for key in self.order)
 
     @property

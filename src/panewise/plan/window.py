@@ -118,8 +118,7 @@ class Window(Node):
             needs |= Needs({name: use for name, use in after.uses.items() if name not in made}, after.rest)
         if isinstance(windowing.kind, Session) and windowing.kind.gap_from:
             needs = needs.using([(str(windowing.kind.gap_from), Use.VALUE)])
-        uses = [(key, after.use_of(key) or Use.VALUE) for key in windowing.keys]
-        needs = needs.using((key, Use.LABEL if use == Use.ORDER else use) for key, use in uses)
+        needs = needs.using((key, use) for key in windowing.keys for use in (Use.KEY, after.use_of(key) or Use.KEY))
         return needs.using(use for measure in measures for use in measure.uses())
 
     @property

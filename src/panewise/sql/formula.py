@@ -38,7 +38,7 @@ _LEAVES = ("COLUMN", "NUMBER", "TEXT", "BOOLEAN", "NULL", "INTERVAL", "WORD")
 _KEEP_WIDTH = ("+", "-", "*", "/", "%", "MOD", "NEGATIVE", "ABS", "COALESCE", "IFNULL", "NULLIF", "CASE", "IF")
 _MAX_SQL = 20_000_000  # characters generated for one expression
 _CONVERTED = {"s": TEXT, "i": BIGINT, "d": DOUBLE, "b": BOOLEAN}
-_USES = {"s": Use.TEXT, "i": Use.NUMBER, "d": Use.NUMBER, "n": Use.NUMBER, "t": Use.TIME}
+_USES = {"s": Use.TEXT, "x": Use.TEXT, "i": Use.NUMBER, "d": Use.NUMBER, "n": Use.NUMBER, "t": Use.TIME}
 _DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?")
 _MISPLACED = {
     **{name: f"{name}(...) goes in GROUP BY, and can then be selected." for name in (*GROUP_WINDOWS, *SPARK_WINDOWS)},
@@ -209,6 +209,8 @@ def _argument(call: Call, letter: str, value: Value) -> Value | str:
         raise value.term.place.error(wrong.replace("%s", "true or false", 1))
     if letter == "l" and not is_array(value.type):
         raise value.term.place.error(wrong.replace("%s", "an array", 1))
+    if letter == "x":
+        return cast(value, pa.list_(TEXT) if is_array(value.type) else TEXT, call.zone)
     if letter in _CONVERTED:
         return cast(value, _CONVERTED[letter], call.zone)
     return numbers.number_of(value) if letter == "n" else times.time_of(value) if letter == "t" else value
@@ -244,6 +246,6 @@ def _argument_uses(term: Term, use: Use) -> list[Use]:
         return [Use.NUMBER] * len(letters)
     if term.op == "CASE":
         letters = "br" * (len(letters) // 2) + "r"
-    ordered = Use.VALUE if term.op in ("=", "<>", "IN", "IS DISTINCT FROM") else Use.ORDER
+    ordered = Use.KEY if term.op in ("=", "<>", "IN", "IS DISTINCT FROM") else Use.ORDER
     others = {"r": use, "o": max(ordered, *kinds)}
     return [(_USES | others).get(letter, Use.VALUE) for letter in letters]

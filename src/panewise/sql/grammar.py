@@ -28,7 +28,7 @@ _PLAIN_TYPES = {
     "BOOLEAN": pa.bool_(),
     "TINYINT": pa.int8(),
     "SMALLINT": pa.int16(),
-    "BIGINT": pa.int64(),
+    **dict.fromkeys(("BIGINT", "LONG"), pa.int64()),
     "DATE": pa.date32(),
     "TIME": pa.time32("ms"),
 }

@@ -13,7 +13,7 @@ from panewise.plan.window import Window
 from panewise.sql.aggregates import AGGREGATES, Measures, is_aggregate
 from panewise.sql.formula import check_call
 from panewise.sql.kinds import GROUP_WINDOWS, SPARK_WINDOWS, kind_for, varying_gap
-from panewise.sql.lineage import BOUNDS, Role, closing, identifies_window, origin, role
+from panewise.sql.lineage import BOUNDS, SPARK_BOUNDS, Role, closing, identifies_window, origin, role
 from panewise.sql.relation import Relation
 from panewise.sql.syntax import NOWHERE, Place, Term, call, column
 from panewise.sql.timing import never_emits
@@ -97,7 +97,9 @@ class Grouping:
         self._kind = kind_for(
             window.op, window.args[1:], self._measures.operand(gap) if gap else None, zone, window.place
         )
-        self._relation = self._relation.timed_by(window.args[0])
+        time = window.args[0]
+        chained = self._relation.role(time) == Role.WINDOW
+        self._relation = self._relation.timed_by(call("WINDOW_TIME", time) if chained else time)
 
         def flink_property(term: Term) -> Term | None:
             name, _, part = term.op.partition("_")
@@ -112,7 +114,7 @@ class Grouping:
             if term.op == "WINDOW_TIME":
                 return call(term.op, column(END, term.place))
             if term.means(window) or path == (window.op.lower(),):
-                return Term("ROW", (column(START), column(END)), ("start", "end"), term.place)
+                return Term("ROW", (column(START), column(END)), tuple(SPARK_BOUNDS), term.place)
             if term.op == "ITEM" and term.args[0].means(window):
                 path = (window.op.lower(), str(term.args[1].value).casefold())
             named = {(window.op.lower(), "start"): START, (window.op.lower(), "end"): END, (START,): START, (END,): END}

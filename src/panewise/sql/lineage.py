@@ -14,6 +14,7 @@ from panewise.plan.stamp import Stamp
 from panewise.plan.window import Window
 from panewise.sql.formula import Formula, split_path
 from panewise.sql.positional import Union, column_names
+from panewise.sql.syntax import NOTHING
 from panewise.windows import windowing
 from panewise.windows.kinds import Aligned, Kind, Session, Trailing
 
@@ -25,10 +26,12 @@ class Role(Enum):
     END = auto()
     TIME = auto()  # what the rows are timed by
     CLOCK = auto()  # PROCTIME(), by which they could be
+    WINDOW = auto()  # Spark's row of both bounds
     ROW_TIME = auto()  # what they were timed by before they were put in windows
 
 
 BOUNDS = {windowing.START: Role.START, windowing.END: Role.END, windowing.TIME: Role.TIME}
+SPARK_BOUNDS = {"start": Role.START, "end": Role.END}
 
 
 def reference(value: Expression) -> Reference | None:
@@ -88,8 +91,10 @@ def role(node: Node, column: Reference) -> Role | None:
     name = column[1].casefold()
     match node:
         case Compute():
-            op = value.term.op if isinstance(value := definition(node, name), Formula) else None
-            return {"PROCTIME": Role.CLOCK, "WINDOW_TIME": Role.TIME}.get(op or "")
+            term = value.term if isinstance(value := definition(node, name), Formula) else NOTHING
+            if term.op == "ROW" and term.value == tuple(SPARK_BOUNDS):
+                return Role.WINDOW
+            return {"PROCTIME": Role.CLOCK, "WINDOW_TIME": Role.TIME}.get(term.op)
         case Stamp() if isinstance(node.time, str):
             if name == node.time.casefold():
                 return Role.TIME

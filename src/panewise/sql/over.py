@@ -12,7 +12,7 @@ from panewise.plan.window import Window
 from panewise.runtime.notices import to_standard_error
 from panewise.sql.aggregates import AGGREGATES, Measures, is_aggregate
 from panewise.sql.kinds import length_of
-from panewise.sql.lineage import Role, closing, earlier, identifies_window, with_input
+from panewise.sql.lineage import SPARK_BOUNDS, Role, closing, earlier, identifies_window, with_input
 from panewise.sql.positional import column_names
 from panewise.sql.relation import Relation
 from panewise.sql.syntax import Term, all_of, call, column, conjuncts, hidden_name, number
@@ -42,13 +42,19 @@ def with_overs(relation: Relation, terms: Sequence[Term]) -> tuple[Relation, lis
     return relation, [term.rewritten(lambda part: results[str(part)] if part.op == "OVER" else None) for term in terms]
 
 
-def _partition(over: Term) -> list[Term]:
+def _partition(relation: Relation, over: Term) -> list[Term]:
     """Spark's `window` is a row of both bounds."""
-    return [part for key in over.args[1].args for part in (key.args if key.op == "ROW" else [key])]
+
+    def parts(key: Term) -> Sequence[Term]:
+        if relation.role(key) == Role.WINDOW:
+            return [replace(key, value=(*key.value, bound)) for bound in SPARK_BOUNDS]
+        return key.args if key.op == "ROW" else [key]
+
+    return [part for key in over.args[1].args for part in parts(key)]
 
 
 def _in_window(relation: Relation, over: Term) -> bool:
-    return identifies_window(relation.node, map(relation.role, _partition(over)))
+    return identifies_window(relation.node, map(relation.role, _partition(relation, over)))
 
 
 def _counts_arrivals(relation: Relation, over: Term) -> bool:
@@ -86,7 +92,7 @@ def _ranked(relation: Relation, calls: list[Term]) -> tuple[Relation, list[Term]
     time = relation.reference(keys[0]) if len(keys) == 1 else None
     by_time = time and (relation.role(keys[0]) == Role.ROW_TIME or relation.context.timing.is_time(relation.node, time))
     relation = relation.at(closing(relation.node) if windowed else Whole((relation.node,)))
-    relation, names = _columns(relation, [*keys, *_partition(calls[0])])
+    relation, names = _columns(relation, [*keys, *_partition(relation, calls[0])])
     rank = hidden_name("rank", relation.hidden)
     directions = tuple(SortKey(name, *key.value) for name, key in zip(names, order.args, strict=False))
     latest_first = bool(by_time) and order.args[0].value[0]  # Flink keeps the last of rows with equal times
@@ -131,7 +137,7 @@ def _framed(relation: Relation, calls: list[Term]) -> tuple[Relation, list[Term]
     if relation.context.settings.state_ttl_ms and kind.size_ms is None:
         to_standard_error("'table.exec.state.ttl' has no effect on OVER: a key's state is kept.")
     measures = Measures(relation.dialect, beside=relation.hidden)
-    keys = tuple(dict.fromkeys(map(measures.operand, _partition(first))))
+    keys = tuple(dict.fromkeys(map(measures.operand, _partition(relation, first))))
     values = [_value(measures, over.args[0]) for over in calls]
     windowing = Windowing(kind, keys, tuple(measures.measures), sql=True)
     hidden = (*relation.hidden, *(name for name, _ in (*measures.operands, *measures.measures)))

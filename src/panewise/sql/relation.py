@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from panewise.plan.node import Node, scans
 from panewise.plan.relational import Column, Compute, Star
 from panewise.sql.formula import Dialect, Formula, split_path
-from panewise.sql.lineage import Reference, Role, role
+from panewise.sql.lineage import SPARK_BOUNDS, Reference, Role, role
 from panewise.sql.settings import Settings
 from panewise.sql.syntax import Term, hidden_name
 from panewise.sql.timing import Timing
@@ -63,6 +63,8 @@ class Relation:
         return (table, path[0]) if len(path) == 1 else None
 
     def role(self, term: Term) -> Role | None:
+        if term.op == "COLUMN" and term.value[1:] and self.role(replace(term, value=term.value[:-1])) == Role.WINDOW:
+            return SPARK_BOUNDS.get(term.value[-1].casefold())
         column = self.reference(term)
         return role(self.node, column) if column else None
 

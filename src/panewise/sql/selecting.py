@@ -10,7 +10,8 @@ from panewise.plan.assign import Whole
 from panewise.plan.relational import Star, Top, is_live
 from panewise.sql.aggregates import has_aggregate
 from panewise.sql.grouping import Grouping
-from panewise.sql.lineage import Role, closing, identifies_window
+from panewise.sql.kinds import SPARK_WINDOWS
+from panewise.sql.lineage import SPARK_BOUNDS, Role, closing, identifies_window
 from panewise.sql.over import filtered, with_overs
 from panewise.sql.positional import column_names
 from panewise.sql.relation import Relation
@@ -20,11 +21,19 @@ from panewise.sql.timing import never_emits
 Item = tuple[str, Term]
 
 
+def _spread(item: tuple[Term, str | None], select: Select) -> list[tuple[Term, str | None]]:
+    """Spark's window.* is both bounds."""
+    term = item[0]
+    if term.op == "STAR" and any(key.op == str(term.value).upper() and key.op in SPARK_WINDOWS for key in select.group):
+        return [(Term("COLUMN", (), (term.value, bound), term.place), None) for bound in SPARK_BOUNDS]
+    return [item]
+
+
 def named_items(select: Select) -> list[Item]:
     """The items under the names that Flink gives them. A star has none."""
     items: list[Item] = []
     wanted: set[str] = set()
-    for term, alias in select.items:
+    for term, alias in (part for item in select.items for part in _spread(item, select)):
         field = term.args[1].value if term.op == "ITEM" and term.args[0].op.endswith("WINDOW") else None
         own = alias or term.name or field or (term.op.lower() if term.op.endswith("WINDOW") else f"EXPR${len(wanted)}")
         wanted.add(own)

@@ -67,11 +67,11 @@ def _item(call: Call, whole: Value, key: Value) -> Value:
     return member(whole, key.term.value, optional=not whole.declared)  # as in a map, a key may be absent
 
 
-@function("CARDINALITY", "a")
+@function("CARDINALITY, SIZE", "a")
 def _cardinality(call: Call, whole: Value) -> Value:
     if not (types.is_map(whole.type) or is_array(whole.type) or whole.type == NULL):
         raise call.term.place.error(
-            f"CARDINALITY needs an array or a map, but {whole.term} is {type_name(whole.type)}."
+            f"{call.term.op} needs an array or a map, but {whole.term} is {type_name(whole.type)}."
         )
     return typed(INT, "cardinality({0})" if types.is_map(whole.type) else "len({0})", whole)
 

@@ -7,9 +7,9 @@ import pyarrow.compute as pc
 
 from panewise.columns.values import text_column
 from panewise.sql.casts import cast
-from panewise.sql.datatypes import BIGINT, BOOLEAN, BYTES, INT, TEXT
+from panewise.sql.datatypes import BIGINT, BOOLEAN, BYTES, INT, TEXT, is_array
 from panewise.sql.functions.registry import Call, function, template, whole_constant
-from panewise.sql.values import Value, literal, typed
+from panewise.sql.values import Value, fill, literal, typed
 
 _ALL = "2147483647"
 _START = "if({1} > 0, {1}, if({1} = 0, 1, length({0}) + {1} + 1))"
@@ -79,9 +79,15 @@ def _concatenate(call: Call, *parts: Value) -> Value:
     return Value("(" + " || ".join(part.sql for part in parts) + ")", TEXT)
 
 
-@function("CONCAT_WS", "s*")
-def _concatenate_with(call: Call, *parts: Value) -> Value:
-    return Value(f"concat_ws({', '.join(part.sql for part in parts)})", TEXT)
+@function("CONCAT_WS", "sx*")
+def _concatenate_with(call: Call, separator: Value, *parts: Value) -> Value:
+    """As in Spark, an array stands for its items."""
+    joined = "list_reduce(list_filter({0}, lambda item: item IS NOT NULL), lambda text, item: text || {1} || item)"
+    texts = (
+        fill(f"if(list_count({{0}}) > 0, {joined}, NULL)", part, separator) if is_array(part.type) else part.sql
+        for part in parts
+    )
+    return Value(f"concat_ws({separator.sql}, {', '.join(texts)})", TEXT)
 
 
 @function("REPLACE", "sss")

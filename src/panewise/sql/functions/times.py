@@ -149,10 +149,12 @@ def rounded_time(call: Call, moment: Value, unit: str, *, up: bool) -> Value:
     return cast(typed(pa.timestamp("us"), ceiling if up else floor, _wall(call, moment)), moment.type, call.zone)
 
 
-@function("WINDOW_TIME", "t")
-def _window_time(call: Call, end: Value) -> Value:
-    """Spark's window_time(window), once the planner has put the window's end for its argument."""
-    return _shifted(end, "-1", in_months=False)
+@function("WINDOW_TIME", "a")
+def _window_time(call: Call, window: Value) -> Value:
+    """Spark's window_time(window). Beside the GROUP BY, the planner puts the window's end for its argument."""
+    if types.is_struct(window.type) and window.type.names == ["start", "end"]:
+        window = typed(window.type[1].type, "struct_extract_at({0}, 2)", window)
+    return _shifted(time_of(window), "-1", in_months=False)
 
 
 @function("DATE_FORMAT", "tc")
