@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -242,6 +243,25 @@ def test_a_socket_gives_each_row_as_it_is_complete(query, parts):
             for part, value in zip(parts, "ab", strict=True):
                 connection.sendall(part.encode())
                 assert tail.take(1) == [value]
+
+
+def test_a_broken_connection_closes_the_windows():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url, notices = f"tcp://127.0.0.1:{server.getsockname()[1]}", []
+        results = iter(totals(read(url, time="ts", watermark="0s")).configure(notice=notices.append))
+
+        def serve():
+            with server.accept()[0] as connection:
+                connection.sendall(b"".join(b'{"ts": %d, "k": "a", "v": 1}\n' % ts for ts in (T0, T0 + 10**7)))
+                answered.wait(60)
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+        answered = threading.Event()
+        threading.Thread(target=serve).start()
+        next(results)
+        answered.set()
+        assert [row["n"] for row in results] == [1]
+    assert "broke off" in notices[-1]
 
 
 def test_a_refused_connection_says_what_to_start():

@@ -230,3 +230,10 @@ def test_a_rejected_row_has_no_say_in_a_type(tmp_path):
     (tmp_path / "in.csv").write_text(f"ts,k,v\n{T0},7,1\nts,k,v\n{T0},7,2\n")
     [result] = rows_of(totals(read(tmp_path / "in.csv", time="ts", skip_bad=True)))
     assert (result["k"], result["total"]) == (7, 3)
+
+
+def test_an_object_as_the_first_key_does_not_stop_a_live_job():
+    job = totals(read(time="ts", watermark="1s")).start()
+    for key in ({"odd": 1}, "a"):
+        job.push(ts=T0, k=key, v=1)
+    assert [row["k"] for row in job.close()] == ['{"odd": 1}', "a"]

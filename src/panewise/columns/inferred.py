@@ -138,13 +138,15 @@ class Inference:
             return TimeReader(name, self.zone, self.time_unit, self.time_format)
         if use == Use.EXACT:
             return ExactReader(name, Use.NUMBER, self)
-        return ValueReader(name, Use.VALUE if use in (Use.KEY, Use.LABEL) else use, self)
+        if use in (Use.KEY, Use.LABEL):  # one odd row must not make the keys objects; it gets a key of JSON text
+            return ValueReader(name, Use.VALUE, self, nests=not self.loose)
+        return ValueReader(name, use, self)
 
 
 class ValueReader(Reader):
-    def __init__(self, name: str, use: Use, inference: Inference) -> None:
+    def __init__(self, name: str, use: Use, inference: Inference, *, nests: bool = True) -> None:
         super().__init__(name)
-        self._use, self._inference = use, inference
+        self._use, self._inference, self._nests = use, inference, nests and use == Use.VALUE
         self._kind = _NULL
         self._steady: pa.Field | None = None  # a field whose columns are known to need nothing done
         self._members: dict[str, Reader] = {}  # of objects by name, or of arrays under ""
@@ -200,7 +202,7 @@ class ValueReader(Reader):
 
     def _settled(self, draft: Draft, findings: Findings) -> pa.Array:
         kind, mark = draft.column.type, written(draft.field)
-        if _shape(self._kind) or (self._kind == _NULL and self._use == Use.VALUE and self._starts_nested(draft)):
+        if _shape(self._kind) or (self._kind == _NULL and self._nests and self._starts_nested(draft)):
             return self._nested(draft, findings)
         if mark == MIXED or _shape(kind):
             draft, mark = Draft(pa.field("", TEXT), as_text(draft.field, draft.column)), MIXED

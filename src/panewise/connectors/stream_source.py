@@ -42,6 +42,8 @@ class StreamSource(Source):
                 text = in_utf8(blocks, self._options.encoding)
                 for group in arrivals(text, len, BLOCK, control.stop, 0 if self.live else _LINGER_S):
                     yield from map(Piece, cutter.feed(b"".join(group)))
+        except ConnectionResetError:  # nothing more can come, so the windows close as they do after a farewell
+            control.notice(f"{self._name} broke off the connection; the last rows that it sent may be missing.")
         except (OSError, UnicodeError) as error:
             raise InputError(f"Cannot read {self._name}: {getattr(error, 'strerror', None) or error}.") from None
         if not control.stop.is_set():

@@ -15,6 +15,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 Record = Any
 Records = Any
 
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 AHEAD = 12  # how many rows ahead to prefetch
 
 
@@ -22,30 +23,34 @@ class _Announcer(event.Listener):  # type: ignore[misc]
     """Explains the pause, the one time that kernels are not found in the cache."""
 
     has_spoken = False
+    sequel = "later runs will start at once"
 
     def on_start(self, compiling: Any) -> None:
         if not self.has_spoken and compiling.data["dispatcher"].py_func.__module__.startswith(__package__):
             self.has_spoken = True
-            print("panewise: compiling for this machine; later runs will start at once", file=sys.stderr, flush=True)
+            print(f"panewise: compiling for this machine; {self.sequel}", file=sys.stderr, flush=True)
 
     def on_end(self, compiling: Any) -> None:
         pass
 
 
-event.register("numba:compile", _Announcer())
+_ANNOUNCER = _Announcer()
+event.register("numba:compile", _ANNOUNCER)
 
 
 def kernel(function: _Function) -> _Function:
     """A loop that Python calls. It is compiled on first use, kept on disk, and runs without the GIL."""
-    return cast(
-        _Function, njit(cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(function)
-    )
+    compiled = njit(nogil=True, **_OPTIONS)(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # neither the package's folder nor the user's home can be written to
+        _ANNOUNCER.sequel = "set NUMBA_CACHE_DIR to a folder that can be written to, and this is done only once"
+    return cast(_Function, compiled)
 
 
 def step(function: _Function) -> _Function:
     """A part of kernels. It is compiled and cached within those that call it."""
-    options = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(_Function, register_jitable(**options)(function))
+    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 @intrinsic  # type: ignore[untyped-decorator]

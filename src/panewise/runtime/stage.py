@@ -147,7 +147,7 @@ class Stage:
                 if not all(bare[side] for side in sides):
                     self._unknown = unknown
                     if self._live:
-                        self.ledger.notice(f"{unknown} It counts as null until it appears.")
+                        self.ledger.notice(f"{unknown.name!r} counts as null until it appears. {unknown}")
 
     def save(self, *, whole: bool) -> StageState:
         """The state now: only the batches since the last call if that is cheaper, unless `whole`."""
