@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from panewise.api.stream import Stream as Stream
     from panewise.api.stream import WindowedStream as WindowedStream
     from panewise.errors import PanewiseError as PanewiseError
-    from panewise.operators.accumulators.compiled import compiled as compiled
+    from panewise.operators.compiled.accumulators.machine_code import compiled as compiled
     from panewise.plan.stamp import PROCESSING_TIME as PROCESSING_TIME
     from panewise.runtime.rejects import Reject as Reject
     from panewise.runtime.status import Summary as Summary
@@ -41,7 +41,7 @@ _HOMES = {
     "api.job": ["Job", "ManualClock"],
     "api.stream": ["Stream", "WindowedStream"],
     "errors": ["PanewiseError"],
-    "operators.accumulators.compiled": ["compiled"],
+    "operators.compiled.accumulators.machine_code": ["compiled"],
     "plan.stamp": ["PROCESSING_TIME"],
     "runtime.rejects": ["Reject"],
     "runtime.status": ["Summary"],

@@ -20,8 +20,10 @@ from support.inputs import T0, column, listening, rows_of, totals
 
 from panewise import PanewiseError, read
 from panewise.columns.schema import EVERYTHING
-from panewise.connectors import followed_source, memory_source, parquet_source
-from panewise.connectors.sources import source_for
+from panewise.connectors.sources import followed as followed_source
+from panewise.connectors.sources import memory as memory_source
+from panewise.connectors.sources import parquet as parquet_source
+from panewise.connectors.sources.choice import source_for
 from panewise.errors import CheckpointError
 from panewise.runtime.endpoints import Control
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from panewise.connectors.sinks import sink_for
+from panewise.connectors.sinks.choice import sink_for
 from panewise.runtime.endpoints import Control, Delivery, Shape, Sink
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from panewise.api.job import Pushed
 from panewise.api.launch import OVERRIDES
 from panewise.api.stream import Stream, as_column
-from panewise.connectors.sources import source_for
+from panewise.connectors.sources.choice import source_for
 from panewise.errors import UsageError
 from panewise.plan.node import Node, Scan
 from panewise.plan.stamp import ProcessingTime, Stamp

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from panewise.connectors.sources import piece_of
+from panewise.connectors.sources.choice import piece_of
 from panewise.errors import UsageError
-from panewise.operators.python_rows import rows_from
+from panewise.operators.functions.rows import rows_from
 from panewise.plan.node import Node
 from panewise.runtime.dataflow import Dataflow, Inlet, SavedJob
 from panewise.runtime.driver import wall_clock_ms

@@ -12,9 +12,9 @@ from panewise.api import launch
 from panewise.api.job import Job, ManualClock
 from panewise.api.lingering import lingering
 from panewise.columns.schema import conform
-from panewise.connectors.sinks import sink_for
+from panewise.connectors.sinks.choice import sink_for
 from panewise.errors import UsageError, import_extra
-from panewise.operators.python_rows import rows_from
+from panewise.operators.functions.rows import rows_from
 from panewise.plan.node import Node, scans
 from panewise.runtime.dataflow import SavedJob
 from panewise.runtime.endpoints import Sink

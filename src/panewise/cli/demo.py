@@ -51,7 +51,7 @@ def _rank_searches(file: Path, options: dict[str, Any]) -> None:
     """Run the example's plan, with bars in place of its table."""
     from panewise.api.results import Results
     from panewise.cli.bars import Bars
-    from panewise.connectors.sinks import BlackholeSink
+    from panewise.connectors.sinks.choice import BlackholeSink
 
     plans: list[Node] = []
     o.lay_over({}, divert=plans.append)

@@ -50,8 +50,8 @@ def explain(
 def _planned(script: str) -> list["Node"]:
     """The plans of a script. A table that is neither declared nor given is taken to be a finite one."""
     from panewise.api.entry import statements
-    from panewise.connectors.memory_source import IterableSource
-    from panewise.connectors.options import Options
+    from panewise.connectors.sources.memory import IterableSource
+    from panewise.connectors.sources.options import Options
 
     class NotGiven(IterableSource):
         def __str__(self) -> str:

@@ -16,11 +16,11 @@ from panewise.cluster.blobs import blob_of, opened, rows_in
 from panewise.columns.arrays import Ints, column_of, frozen, valid_of, values_of
 from panewise.columns.schema import Needs, find
 from panewise.columns.values import TEXT, batch_of
-from panewise.connectors.widening import cast, widest
+from panewise.connectors.encoders.widening import cast, widest
 from panewise.errors import UnknownColumn
+from panewise.operators.compiled.encoding import is_flat
+from panewise.operators.compiled.keys import key_groups
 from panewise.operators.contract import Batch, Layout
-from panewise.operators.encoding import is_flat
-from panewise.operators.keys import key_groups
 from panewise.windows.grid import NEVER
 
 FULL_BYTES = 32 << 20

@@ -23,8 +23,8 @@ from panewise.cluster.inputs import Input, Site, Stretch
 from panewise.cluster.session import on_executors
 from panewise.columns.arrays import column_of, values_of
 from panewise.columns.schema import Needs
-from panewise.connectors.file_source import FileSource, Split, _by_name, files_in, missing
-from panewise.connectors.followed_source import FollowedSource
+from panewise.connectors.sources.files import FileSource, Split, by_name, files_in, missing
+from panewise.connectors.sources.followed import FollowedSource
 from panewise.errors import CheckpointError, InputError, UsageError
 from panewise.operators.contract import Original
 from panewise.runtime.endpoints import Control, Parsed, Piece
@@ -43,7 +43,7 @@ class SplitInput(Input):
     _source: Any
 
     def _pieces(self, split: Sequence[Any]) -> Iterator[Piece]:
-        return Split(split[0], self._source._options, *split[1:]).read(self._needs)
+        return Split(split[0], self._source.options, *split[1:]).read(self._needs)
 
     def _numbered(self, split: Sequence[Any]) -> Iterator[tuple[Parsed, int]]:
         first = 0
@@ -91,7 +91,7 @@ class FilesInput(SplitInput):
         return next((piece for piece in pieces if piece.parse and len(piece.parse().rows)), None)
 
     def _files(self) -> list[list[Any]]:
-        statuses = {os.path.abspath(path): os.stat(path) for path in files_in(self._source._pattern)}
+        statuses = {os.path.abspath(path): os.stat(path) for path in files_in(self._source.pattern)}
         return [[path, status.st_size, status.st_mtime_ns] for path, status in statuses.items()]
 
     def _splits(self, site: Site, files: list[list[Any]]) -> list[tuple[Any, float]]:
@@ -99,7 +99,7 @@ class FilesInput(SplitInput):
         total, most = sum(length for _, length, _ in files), min(_MOST_SPLIT, site.share_bytes)
         size = max(total // (site.groups * math.ceil((total + 1) / site.groups / most)), min(_LEAST_SPLIT, most))
         large = [path for path, length, _ in files if length > size]
-        scan = partial(_splits_of, self._source._options, self._needs, size)
+        scan = partial(_splits_of, self._source.options, self._needs, size)
         parts = {path: [[path]] for path, _, _ in files} | dict(
             zip(large, on_executors(site.spark, scan, large), strict=True)
         )
@@ -162,7 +162,7 @@ class FolderInput(SplitInput):
 
     def __init__(self, source: FollowedSource, needs: Needs, index: int) -> None:
         super().__init__(source, needs, index)
-        pattern = source._pattern
+        pattern = source.pattern
         if os.path.isfile(pattern) or "**" in pattern:
             raise UsageError(
                 f"Spark cannot follow {pattern!r}: it reads each new file of a folder once. Name the folder, and move "
@@ -174,7 +174,7 @@ class FolderInput(SplitInput):
         self._watched_at = 0.0
 
     def stream(self, site: Site, surveyed: Any) -> "DataFrame":
-        pattern = os.path.abspath(self._source._pattern)
+        pattern = os.path.abspath(self._source.pattern)
         reader = site.spark.readStream.format("binaryFile").options(
             recursiveFileLookup=True, maxBytesPerTrigger=site.groups * site.share_bytes, maxFileAge=AGELESS
         )
@@ -184,7 +184,7 @@ class FolderInput(SplitInput):
     def stretches(self, batches: Iterator[pa.RecordBatch], task: int) -> Iterator[Stretch]:
         for address in chain.from_iterable(rows[0].to_pylist() for rows in batches):
             path = address.removeprefix("file:")
-            yield self._stretch([path], order=_by_name(path), file=[path, os.path.getsize(path)])
+            yield self._stretch([path], order=by_name(path), file=[path, os.path.getsize(path)])
 
     def was_read(self, path: str, size: int) -> None:
         self._sizes[path] = size

@@ -12,7 +12,7 @@ import pyarrow as pa
 from panewise.cluster.tide import Partitions
 from panewise.columns.arrays import empty_rows
 from panewise.columns.schema import Needs
-from panewise.connectors.memory_source import originals_in, parse_frame
+from panewise.connectors.sources.memory import originals_in, parse_frame
 from panewise.errors import UsageError
 from panewise.operators.contract import Original
 from panewise.plan.node import Node, scans

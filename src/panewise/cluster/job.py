@@ -12,9 +12,9 @@ from panewise.cluster.kafka_input import KafkaInput
 from panewise.cluster.levels import Levels
 from panewise.cluster.output import Output
 from panewise.columns.schema import Needs
-from panewise.connectors.file_source import FileSource
-from panewise.connectors.followed_source import FollowedSource
-from panewise.connectors.kafka_source import KafkaSource
+from panewise.connectors.kafka.source import KafkaSource
+from panewise.connectors.sources.files import FileSource
+from panewise.connectors.sources.followed import FollowedSource
 from panewise.errors import UsageError
 from panewise.operators.contract import NO_INTS
 from panewise.plan.node import Node, needs_of, scans

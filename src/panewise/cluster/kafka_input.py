@@ -12,9 +12,9 @@ from panewise.cluster.file_inputs import literally
 from panewise.cluster.inputs import Input, Site, Stretch
 from panewise.cluster.tide import Partitions
 from panewise.columns.arrays import column_of, values_of
-from panewise.connectors.kafka_messages import MessageParser, Messages
-from panewise.connectors.kafka_partitions import Partition, offsets_from
-from panewise.connectors.kafka_source import KafkaSource
+from panewise.connectors.kafka.messages import MessageParser, Messages
+from panewise.connectors.kafka.partitions import Partition, offsets_from
+from panewise.connectors.kafka.source import KafkaSource
 from panewise.operators.contract import Original
 from panewise.runtime.endpoints import Control, Parsed
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from panewise.connectors.file_sink import FileSink, PartsSink
-from panewise.connectors.sqlite_sink import SqliteSink
-from panewise.connectors.stream_sink import StreamSink
+from panewise.connectors.sinks.files import FileSink, PartsSink
+from panewise.connectors.sinks.sqlite import SqliteSink
+from panewise.connectors.sinks.streams import StreamSink
 from panewise.runtime.endpoints import Control, Delivery, Shape, Sink, Writer
 
 _EPOCH_BYTES = 128 << 20

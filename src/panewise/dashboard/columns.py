@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from panewise.columns.arrays import Floats, Ints, column_of, valid_of, values_of
-from panewise.connectors.value_text import filled, is_number, joined, plain, text_of
+from panewise.connectors.encoders.value_text import filled, is_number, joined, plain, text_of
 from panewise.runtime.endpoints import Shape
 
 _LONGEST = 200

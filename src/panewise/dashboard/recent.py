@@ -9,7 +9,7 @@ from itertools import pairwise
 import pyarrow as pa
 
 from panewise.columns.schema import conform
-from panewise.connectors.widening import widest
+from panewise.connectors.encoders.widening import widest
 from panewise.runtime.status import Status, Summary
 
 _KEPT_BYTES = 48 << 20

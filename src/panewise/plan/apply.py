@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from panewise.columns.schema import EVERYTHING, Needs
-from panewise.operators.apply import ApplyFunction, How
 from panewise.operators.contract import Layout, Ledger, Operator
+from panewise.operators.functions.apply import ApplyFunction, How
 from panewise.plan.node import Node
 from panewise.runtime.endpoints import Shape
 from panewise.windows.aggregates import Row

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from panewise.columns.schema import Needs, Use
-from panewise.operators.assign import AlignedRows, WholeInput
 from panewise.operators.contract import Layout, Ledger, Operator
-from panewise.operators.session_rows import SessionRows
+from panewise.operators.relational.assign import AlignedRows, WholeInput
+from panewise.operators.relational.session_rows import SessionRows
 from panewise.plan.node import Node
 from panewise.plan.window import Window
 from panewise.runtime.endpoints import Shape

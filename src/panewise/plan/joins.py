@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from panewise.columns.schema import Needs, Use
 from panewise.operators.contract import Layout, Ledger, Operator
-from panewise.operators.joins import Joining, LookupJoin, WindowJoin
-from panewise.operators.unnest import UnnestOperator
+from panewise.operators.relational.joins import Joining, LookupJoin, WindowJoin
+from panewise.operators.relational.unnest import UnnestOperator
 from panewise.plan.node import Node, walk
 from panewise.plan.relational import is_live
 from panewise.runtime.endpoints import Shape

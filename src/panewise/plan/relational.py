@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from panewise.columns.schema import Needs, Use
 from panewise.errors import UsageError
-from panewise.operators.compute import Column, ComputeOperator, Star
 from panewise.operators.contract import Layout, Ledger, Operator
 from panewise.operators.expression import Expression, UnknownField
-from panewise.operators.ranking import SortKey
-from panewise.operators.top import Ranking, RevisedTopOperator, TopOperator
+from panewise.operators.relational.compute import Column, ComputeOperator, Star
+from panewise.operators.relational.ranking import SortKey
+from panewise.operators.relational.top import Ranking, RevisedTopOperator, TopOperator
 from panewise.plan.node import Node, scans, walk
 from panewise.plan.window import Window
 from panewise.runtime.endpoints import Shape

@@ -86,15 +86,15 @@ class Window(Node):
         # Imported here so that a job loads only the kernels that it runs.
         match choose(self.windowing).operator:
             case "panes":
-                from panewise.operators.panes import PaneWindows
+                from panewise.operators.compiled.panes import PaneWindows
 
                 return PaneWindows(self.windowing, layouts[0], ledger)
             case "sessions":
-                from panewise.operators.sessions import SessionWindows
+                from panewise.operators.compiled.sessions import SessionWindows
 
                 return SessionWindows(self.windowing, layouts[0], ledger)
             case "frames":
-                from panewise.operators.frames import CountWindows, TrailingWindows
+                from panewise.operators.compiled.frames import CountWindows, TrailingWindows
 
                 if isinstance(self.windowing.kind, Count):
                     return CountWindows(self.windowing, layouts[0], ledger)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from panewise.columns.times import PER_SECOND, plausible_unit
-from panewise.operators.duck import failure_sql
+from panewise.operators.relational.duck import failure_sql
 from panewise.sql.datatypes import (
     BIGINT,
     BOOLEAN,

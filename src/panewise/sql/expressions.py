@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from panewise.columns.schema import Use, find, is_declared
 from panewise.errors import UnknownColumn, UsageError
-from panewise.operators.duck import column_sql
 from panewise.operators.expression import Expression
+from panewise.operators.relational.duck import column_sql
 
 _VALUE_WORDS = {"true", "false", "null", "current_date", "current_time", "current_timestamp", "localtimestamp"}
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from panewise.columns.schema import Use, find, is_declared
 from panewise.errors import UnknownColumn, did_you_mean
-from panewise.operators.duck import column_sql
 from panewise.operators.expression import Expression, is_growing
-from panewise.operators.origins import flink_bits, name_in_table, table_of
+from panewise.operators.relational.duck import column_sql
+from panewise.operators.relational.origins import flink_bits, name_in_table, table_of
 from panewise.sql.casts import cast
 from panewise.sql.datatypes import (
     BIGINT,

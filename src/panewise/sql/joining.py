@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from panewise.operators.joins import Joining
+from panewise.operators.relational.joins import Joining
 from panewise.plan.assign import Whole
 from panewise.plan.joins import ARRAY, Join, Unnest
 from panewise.plan.relational import Star, is_live

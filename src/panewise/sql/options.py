@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.connectors.server import check_options
-from panewise.connectors.sources import source_for
+from panewise.connectors.sources.choice import source_for
 from panewise.errors import UsageError, did_you_mean
 from panewise.runtime.endpoints import Sink, Source
 
@@ -81,13 +81,13 @@ def _delimiter(options: Mapping[str, str]) -> str:
 def source_of(options: Mapping[str, str], schema: pa.Schema, metadata: Mapping[str, str]) -> Source:
     connector, options = checked(options)
     if connector == "kafka":
-        from panewise.connectors.kafka_options import source_from_ddl
+        from panewise.connectors.kafka.ddl import source_from_ddl
 
         return source_from_ddl(options, [name for name in schema.names if name not in metadata], metadata)
     if metadata:
         raise UsageError(f"METADATA columns are not supported by the {connector} connector.")
     if connector == "datagen":
-        from panewise.connectors.datagen import DatagenSource
+        from panewise.connectors.sources.datagen import DatagenSource
 
         return DatagenSource(schema, options)
     if connector not in ("filesystem", "socket"):
@@ -110,15 +110,15 @@ def source_of(options: Mapping[str, str], schema: pa.Schema, metadata: Mapping[s
 
 
 def sink_of(options: Mapping[str, str], primary_key: tuple[str, ...]) -> Sink:
-    from panewise.connectors.sinks import BlackholeSink, PrintSink, sink_for
+    from panewise.connectors.sinks.choice import BlackholeSink, PrintSink, sink_for
 
     connector, options = checked(options)
     if connector == "kafka":
-        from panewise.connectors import kafka_options
+        from panewise.connectors.kafka import ddl as kafka_options
 
         return kafka_options.sink_from_ddl(options)
     if connector == "jdbc":
-        from panewise.connectors import jdbc
+        from panewise.connectors.sinks import jdbc
 
         return jdbc.sink_from_ddl(options, primary_key)
     if connector in ("print", "blackhole"):

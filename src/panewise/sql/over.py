@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from panewise.errors import did_you_mean
-from panewise.operators.ranking import SortKey
+from panewise.operators.relational.ranking import SortKey
 from panewise.plan.assign import Whole
 from panewise.plan.node import Node
 from panewise.plan.relational import Compute, Star, Top, is_live

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from panewise.connectors.sources import source_for
+from panewise.connectors.sources.choice import source_for
 from panewise.errors import UnknownTable, did_you_mean
 from panewise.plan.assign import Assign
 from panewise.plan.node import Node, Scan

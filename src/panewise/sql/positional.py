@@ -7,10 +7,10 @@ from functools import reduce
 import pyarrow as pa
 
 from panewise.columns.schema import EVERYTHING, Needs, declare, is_declared
-from panewise.operators.compute import ComputeOperator, Star
 from panewise.operators.contract import Layout, Ledger, Operator
-from panewise.operators.origins import unused
-from panewise.operators.union import UnionOperator
+from panewise.operators.relational.compute import ComputeOperator, Star
+from panewise.operators.relational.origins import unused
+from panewise.operators.relational.union import UnionOperator
 from panewise.plan.assign import Assign, Whole
 from panewise.plan.node import Node, Scan, walk
 from panewise.plan.relational import Compute, Top, is_live

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from panewise.errors import did_you_mean
-from panewise.operators.origins import unused
-from panewise.operators.ranking import SortKey
+from panewise.operators.relational.origins import unused
+from panewise.operators.relational.ranking import SortKey
 from panewise.plan.assign import Whole
 from panewise.plan.relational import Star, Top, is_live
 from panewise.sql.aggregates import has_aggregate

@@ -9,10 +9,10 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.operators.contract import Batch
+from panewise.operators.functions.rows import row_copier
+from panewise.operators.functions.values import values_from
 from panewise.operators.general.folds import Fold, Measures, Reduction
 from panewise.operators.general.window import FiringWindow, OpenWindow
-from panewise.operators.python_rows import row_copier
-from panewise.operators.python_values import values_from
 from panewise.windows.aggregates import Row
 from panewise.windows.evictors import Entry, Evictor
 from panewise.windows.windowing import Windowing

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from panewise.columns.schema import find
 from panewise.errors import UsageError
+from panewise.operators.functions.interpreted import Builtin, interpreted
+from panewise.operators.functions.rows import one_row, row_copier
+from panewise.operators.functions.values import isolated
 from panewise.operators.general.window import OpenWindow
-from panewise.operators.interpreted import Builtin, interpreted
-from panewise.operators.python_rows import one_row, row_copier
-from panewise.operators.python_values import isolated
 from panewise.windows.aggregates import Aggregate, Measure, Row
 from panewise.windows.state import name_of
 

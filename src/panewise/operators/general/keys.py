@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.columns.schema import find
-from panewise.operators.python_values import canonical, column_from, thawed, values_from
+from panewise.operators.functions.values import canonical, column_from, thawed, values_from
 
 
 class Keys:

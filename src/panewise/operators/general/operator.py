@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from panewise.errors import FunctionError, InputError, UsageError
-from panewise.operators.apply import in_steps
 from panewise.operators.contract import Batch, Layout, Ledger, Operator, Snapshot
+from panewise.operators.functions.apply import in_steps
+from panewise.operators.functions.rows import any_rows, row_copier, rows_from
 from panewise.operators.general.assigners import Assigner, GlobalAssigner, GridAssigner, SessionAssigner
 from panewise.operators.general.contents import contents_for
 from panewise.operators.general.key_state import Stored
@@ -21,7 +22,6 @@ from panewise.operators.general.results import Results
 from panewise.operators.general.scope import Scope
 from panewise.operators.general.snapshots import Saver
 from panewise.operators.general.window import ENDLESS, FiringWindow, OpenWindow
-from panewise.operators.python_rows import any_rows, row_copier, rows_from
 from panewise.windows import evictors, triggers
 from panewise.windows.grid import FOREVER
 from panewise.windows.kinds import Aligned, Count, Session

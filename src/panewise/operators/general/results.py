@@ -8,10 +8,10 @@ import pyarrow as pa
 from panewise.columns.arrays import Ints, column_of, empty_rows
 from panewise.errors import FunctionError
 from panewise.operators.contract import NO_INTS, Batch, Layout
+from panewise.operators.functions.rows import ResultColumns
+from panewise.operators.functions.values import column_from
 from panewise.operators.general.keys import Keys
 from panewise.operators.general.window import OpenWindow
-from panewise.operators.python_rows import ResultColumns
-from panewise.operators.python_values import column_from
 from panewise.windows import zones
 from panewise.windows.aggregates import Row
 from panewise.windows.kinds import Session

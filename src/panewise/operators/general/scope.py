@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from panewise.operators.functions.values import EPOCH, tzinfo_of
 from panewise.operators.general.agenda import Agenda, compact
 from panewise.operators.general.key_state import Stored
-from panewise.operators.python_values import EPOCH, tzinfo_of
 from panewise.windows.aggregates import Row
 from panewise.windows.grid import NEVER
 from panewise.windows.state import Ttl

@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from panewise.errors import FunctionError
 from panewise.operators.contract import Snapshot, key_names
+from panewise.operators.functions.interpreted import Builtin
+from panewise.operators.functions.rows import rows_from
+from panewise.operators.functions.values import column_from, values_from
 from panewise.operators.general.assigners import Assigner
 from panewise.operators.general.contents import Buffered, Running
 from panewise.operators.general.folds import Measures
 from panewise.operators.general.keys import Keys
 from panewise.operators.general.window import OpenWindow
-from panewise.operators.interpreted import Builtin
-from panewise.operators.python_rows import rows_from
-from panewise.operators.python_values import column_from, values_from
 from panewise.operators.stored import restored
 from panewise.windows.evictors import Entry
 

@@ -25,7 +25,7 @@ class Groups:
         self._keys = keys
 
     def _split(self, columns: Sequence[pa.Array], ranges: Sequence[range]) -> list[Ints]:
-        from panewise.operators.keys import key_groups  # a job that never splits need not load its kernel
+        from panewise.operators.compiled.keys import key_groups  # a job that never splits need not load its kernel
 
         keys = [column.cast(key.type, safe=False) for column, key in zip(columns, self._keys, strict=False)]
         shards = np.searchsorted([groups.stop for groups in ranges], ALL_GROUPS, "right").astype(np.uint16)

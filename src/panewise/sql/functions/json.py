@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from panewise.operators.duck import failure_sql
+from panewise.operators.relational.duck import failure_sql
 from panewise.sql.casts import cast
 from panewise.sql.datatypes import BOOLEAN, TEXT, is_array, is_number, is_text
 from panewise.sql.functions.registry import Call, function

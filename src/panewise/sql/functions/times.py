@@ -6,7 +6,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from panewise.errors import UsageError, did_you_mean
-from panewise.operators.duck import NOW, RANDOM
+from panewise.operators.relational.duck import NOW, RANDOM
 from panewise.sql.casts import cast, unified
 from panewise.sql.datatypes import (
     BIGINT,

@@ -1,0 +1,67 @@
+"""The contract of the output formats, and JSON Lines."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from panewise.connectors.encoders.value_text import content, json_objects
+
+SLICE_ROWS = 16_384  # small enough for the text of a slice to stay in the processor's cache
+Notice = Callable[[str], None]
+
+
+class Encoder(ABC):
+    """Appends batches to one output.
+
+    After `flush`, a new encoder that is given the output so far and the same `memory` (JSON) carries on.
+    """
+
+    def __init__(self, out: IO[bytes], memory: dict[str, Any]) -> None:
+        self.out, self.memory = out, memory
+
+    @abstractmethod
+    def write(self, batches: Iterable[pa.RecordBatch]) -> None: ...
+
+    def flush(self) -> None:  # noqa: B027
+        """Write out whatever is held back."""
+
+    def end(self, notice: Notice) -> Callable[[Path, IO[bytes]], None] | None:
+        """Complete the output. If its columns changed on the way, return what copies it into its proper form."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of the output, complete or not."""
+
+
+class Format(ABC):
+    """An output format with its options."""
+
+    extension: str
+    streams = True  # whether the output is of use before its end
+
+    @abstractmethod
+    def encoder(self, out: IO[bytes], memory: dict[str, Any]) -> Encoder: ...
+
+
+def slices(batches: Iterable[pa.RecordBatch], rows: int = SLICE_ROWS) -> Iterable[pa.RecordBatch]:
+    """The rows of some batches, in batches that are neither empty nor large."""
+    return (batch.slice(start, rows) for batch in batches for start in range(0, len(batch), rows))
+
+
+class JsonLines(Format):
+    extension = "jsonl"
+
+    def records(self, batch: pa.RecordBatch, end: str = "") -> pa.Array:
+        return json_objects(batch.schema.names, batch.columns, len(batch), end)
+
+    def encoder(self, out: IO[bytes], memory: dict[str, Any]) -> Encoder:
+        return _JsonLinesEncoder(out, memory)
+
+
+class _JsonLinesEncoder(Encoder):
+    def write(self, batches: Iterable[pa.RecordBatch]) -> None:
+        for rows in slices(batches):
+            self.out.write(content(JsonLines().records(rows, "\n")))

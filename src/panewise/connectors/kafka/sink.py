@@ -1,0 +1,229 @@
+"""The Kafka sink.
+
+Each epoch is one transaction. Its marker is the "offset" of a consumer group named after the job, which Kafka commits
+atomically with the messages, so the topic holds nothing but results. Starting the producer fences off the job's
+earlier producers and settles their last transaction; only then is the marker read.
+"""
+
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from panewise.columns.schema import find
+from panewise.connectors.encoders.base import JsonLines, slices
+from panewise.connectors.encoders.delimited import Csv
+from panewise.connectors.encoders.value_text import filled, text_of
+from panewise.connectors.kafka.client import Client, kafka, kafka_address, topic_name
+from panewise.connectors.server import Unavailable, check_options
+from panewise.connectors.sinks.journal import Journal
+from panewise.connectors.sinks.server_writer import ServerWriter
+from panewise.errors import OutputError, UsageError
+from panewise.runtime.endpoints import Delivery, Sink, Writer
+
+_OPTIONS = ("format", "delimiter", "null", "exact", "key", "key_format", "key_in_value", "guarantee", "id_prefix")
+_DEFAULTS = {
+    "partitioner": "murmur2_random",  # as Java's clients choose
+    "compression.type": "lz4",
+    "linger.ms": 20,
+    "queue.buffering.max.kbytes": 65_536,
+}
+_PATIENCE_S, _STRETCH_S = 30, 2
+_PASSING = "^_TIMED_OUT|COORD|UNSTABLE_OFFSET"  # a new cluster takes a moment to get its coordinators
+# Errors that another try would meet again.
+_LASTING = (
+    "AUTHORIZATION_FAILED",
+    "TOO_LARGE",
+    "INVALID_RECORD",
+    "INVALID_TRANSACTION_TIMEOUT",
+    "_UNSUPPORTED_FEATURE",
+)
+
+
+class KafkaSink(Sink):
+    def __init__(self, url: str, **options: Any) -> None:
+        self.address, own = kafka_address(url, options)
+        check_options(own, (*_OPTIONS, "settings"), "Kafka output")
+        self.topic = topic_name(self.address.path, self.address)
+        csv = Csv(False, own.get("delimiter", ","), own.get("null", ""))
+        formats: dict[str | None, Csv | JsonLines] = {"jsonl": JsonLines(), "json": JsonLines(), "csv": csv}
+        format, key_format = own.get("format", "json"), own.get("key_format")
+        for name, known in ((format, [*formats]), (key_format, [*formats, "raw", None])):
+            if name not in known:
+                raise UsageError(f"A Kafka message cannot be in the format {name!r}. Use json or csv.")
+        self.format, self.key_format = formats[format], formats.get(key_format)
+        key = own.get("key")
+        self.key = None if key is None else tuple(filter(None, key.split(",")) if isinstance(key, str) else key)
+        self.key_in_value = str(own.get("key_in_value", True)).lower() != "false"
+        if (guarantee := own.get("guarantee", "exactly-once")) not in ("exactly-once", "at-least-once"):
+            raise UsageError(f"guarantee={guarantee!r} must be 'exactly-once' or 'at-least-once'.")
+        self.transactional, self.id_prefix = guarantee == "exactly-once", own.get("id_prefix", "panewise")
+
+    def __str__(self) -> str:
+        return str(self.address)
+
+    def open(self, delivery: Delivery) -> Writer:
+        return _KafkaWriter(self, delivery).opened()
+
+
+class _KafkaWriter(ServerWriter):
+    sink: KafkaSink
+
+    def __init__(self, sink: KafkaSink, delivery: Delivery) -> None:
+        super().__init__(sink, delivery)
+        self._id = f"{sink.id_prefix}-{delivery.job_id}-{sink.topic}"
+        self._journal = Journal(delivery.folder)  # the marker expires after a week, by Kafka's default
+        self._epoch = self._journal.epoch
+        self._producer: Any = None
+        self._group: Any = None
+        self._failures: list[Any] = []
+        shape = delivery.shape
+        self._key = sink.key if sink.key is not None else shape.rank_within if shape.rank else shape.keys
+
+    def connect(self) -> None:
+        sink, failures = self.sink, self._failures
+        fixed = {"enable.idempotence": True, "delivery.report.only.error": True}
+        fixed |= {"on_delivery": lambda error, _: failures.append(error)}  # type: ignore[dict-item]
+        defaults = _DEFAULTS | ({"transaction.timeout.ms": 300_000} if sink.transactional else {})
+        identity = {"transactional.id": self._id} if sink.transactional else {}
+        failures.clear()
+        client = Client(kafka().Producer, sink.address, defaults, {**fixed, **identity})
+        self._producer = client.raw
+        deadline = time.monotonic() + 5  # a broker that creates topics on demand takes a moment
+        while error := client.metadata(sink.topic).topics[sink.topic].error:
+            if time.monotonic() > deadline:
+                raise Unavailable(f"{error.str()}. Create the topic, or allow this user to write to it")
+            time.sleep(0.1)
+        if sink.transactional:
+            try:
+                self._patiently(self._producer.init_transactions)
+            except Unavailable:
+                raise Unavailable(
+                    "it starts no transaction. With under three brokers, set their transaction.state.log."
+                    "replication.factor and transaction.state.log.min.isr to 1; or add ?guarantee=at-least-once"
+                ) from None
+            self._read_marker()
+
+    def _read_marker(self) -> None:
+        fixed = {"group.id": self._id, "isolation.level": "read_committed", "enable.auto.commit": False}
+        consumer = Client(kafka().Consumer, self.sink.address, {}, fixed).raw
+        try:
+            (marker,) = self._patiently(partial(consumer.committed, [kafka().TopicPartition(self.sink.topic, 0)]))
+            if marker.error:
+                raise kafka().KafkaException(marker.error)
+            self._epoch, self._group = max(self._epoch, marker.offset), consumer.consumer_group_metadata()
+        finally:
+            consumer.close()
+
+    def disconnect(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            with suppress(kafka().KafkaException):  # an open transaction would hold up the topic's readers
+                producer.purge(blocking=False)
+                producer.abort_transaction(2)
+
+    @contextmanager
+    def translated(self) -> Iterator[None]:
+        try:
+            yield
+        except kafka().KafkaException as raised:
+            error = next((each for each in self._failures if "PURGE" not in each.name()), raised.args[0])
+            cause = self.sink.address.scrubbed(error.str())
+            if error.name().endswith(_LASTING):
+                hint = " Raise message.max.bytes here and on the topic." * ("TOO_LARGE" in error.name())
+                raise OutputError(f"Cannot write to {self.sink}: {cause}.{hint}") from None
+            raise Unavailable(cause) from None
+
+    def last_epoch(self) -> int:
+        return self._epoch
+
+    def commit(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        if epoch <= self._epoch or not any(map(len, results)):
+            return
+        producer = self._producer
+        if self.sink.transactional:
+            producer.begin_transaction()
+        for rows in slices(results):
+            self._send(rows)
+        self._drain(0)
+        if self.sink.transactional:
+            marker = [kafka().TopicPartition(self.sink.topic, 0, epoch)]
+            self._patiently(partial(_guarded, producer.send_offsets_to_transaction, marker, self._group))
+            self._patiently(producer.commit_transaction)
+        self._epoch = epoch
+        self._journal.save(epoch=epoch)
+
+    def _send(self, rows: pa.RecordBatch) -> None:
+        """Results of one key stay in order in one partition; so do all results that have no key."""
+        sink, names = self.sink, [find(rows.schema, name).name for name in self._key]
+        values = sink.format.records(rows if sink.key_in_value else rows.drop_columns(names))
+        if not names:
+            produce, columns = partial(self._producer.produce, sink.topic, partition=0), [values]
+        else:
+            bare = len(names) == 1 and sink.key_format is None
+            keys = text_of(rows[names[0]]) if bare else (sink.key_format or JsonLines()).records(rows.select(names))
+            produce, columns = partial(self._producer.produce, sink.topic), [values, filled(keys, "")]
+        fields = [column.view(pa.large_binary()).to_pylist() for column in columns]
+        while fields[0]:
+            unsent = [iter(field) for field in fields]
+            try:
+                deque(map(produce, *unsent), 0)
+                return
+            except BufferError:
+                left = 1 + sum(1 for _ in unsent[0])
+                fields = [field[-left:] for field in fields]
+                self._drain(len(self._producer) // 2)
+
+    def _drain(self, most: int) -> None:
+        """Wait until at most so many messages are on their way."""
+        waiting, deadline = -1, 0.0
+        while (count := self._producer.flush(0.01 if most else 0.25)) > most and not self._failures:
+            if count != waiting:
+                waiting, deadline = count, time.monotonic() + _PATIENCE_S
+            self._check_patience(deadline)
+        if self._failures:
+            raise kafka().KafkaException(self._failures[0])
+
+    def _patiently(self, call: Callable[..., Any]) -> Any:
+        """Make a call that can be resumed, in short stretches so that a stop is noticed."""
+        deadline = time.monotonic() + _PATIENCE_S
+        while True:
+            try:
+                return call(_STRETCH_S)
+            except kafka().KafkaException as raised:
+                if not (raised.args[0].retriable() or re.search(_PASSING, raised.args[0].name())):
+                    raise
+                self._check_patience(deadline)
+                time.sleep(0.02)
+
+    def _check_patience(self, deadline: float) -> None:
+        if time.monotonic() > deadline - (_PATIENCE_S - 5) * self.delivery.control.stop.is_set():
+            raise Unavailable("the brokers do not answer")
+
+
+def _guarded(call: Callable[..., Any], *arguments: Any) -> Any:
+    """Make a call that takes a timeout, and walk away if it overstays.
+
+    After a broker's restart, librdkafka's `send_offsets_to_transaction` can ignore its timeout and never return. The
+    next producer fences off the one that is left behind.
+    """
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="panewise-kafka", daemon=True).start()
+    try:
+        return outcome.result(3 * _STRETCH_S)
+    except TimeoutError:
+        raise Unavailable("a coordinator does not answer") from None

@@ -1,0 +1,268 @@
+"""The Kafka source. It assigns itself every partition, and keeps its offsets in the job's checkpoints."""
+
+import re
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from itertools import filterfalse, groupby
+from typing import Any
+
+from panewise.columns.schema import Needs
+from panewise.connectors.kafka.client import CONNECT_S, Client, kafka, kafka_address, topic_name
+from panewise.connectors.kafka.messages import METADATA, MessageParser, Messages
+from panewise.connectors.kafka.partitions import (
+    Cluster,
+    Offsets,
+    Partition,
+    Silence,
+    offsets_as_json,
+    offsets_from,
+)
+from panewise.connectors.server import Outage, Unavailable, check_options
+from panewise.connectors.sources.options import Options
+from panewise.errors import InputError, UsageError
+from panewise.operators.contract import Progress
+from panewise.runtime.endpoints import Control, Piece, Source
+from panewise.windows.durations import millis
+
+Place = str | int | dict[int, int]  # "earliest", "latest" or "committed"; epoch milliseconds; offsets by partition
+_OWN = ("start", "end", "pattern", "partition_idle", "discover_every", "metadata", "settings")
+_RECORDS = ("format", "names", "delimiter", "quote", "null", "decimal", "trim", "encoding", "skip_bad")
+_DEFAULTS = {
+    "group.id": "panewise",  # the client demands one, though nothing is committed to it
+    "isolation.level": "read_committed",
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 10,  # the default pauses for a second whenever the job has fallen behind
+    "queued.max.messages.kbytes": 16_384,
+}
+_GULP = 600  # fewer objects than set off Python's garbage collector
+_MOST_GULPS = 64
+_STARTING_S = 5  # how long a topic that was only just created may take to get its leaders
+
+
+def _place(value: Any, name: str) -> Place:
+    if value in ("earliest", "latest", "committed"):
+        return str(value)
+    with suppress(ValueError, TypeError):
+        if isinstance(value, Mapping):
+            return {int(number): int(offset) for number, offset in value.items()}
+        if re.fullmatch(r"\d{1,9}:\d{1,18}(,\d{1,9}:\d{1,18})*", str(value)):
+            return _place(dict(pair.split(":") for pair in value.split(",")), name)
+        if re.fullmatch(r"0|\d{12,14}", str(value)):
+            return int(value)
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
+        return max(0, round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000))
+    raise UsageError(
+        f"{name}={value!r} must be earliest, latest, committed, a time such as 2026-03-14T09:00Z or in epoch "
+        "milliseconds, or offsets by partition such as 0:42,1:300."
+    )
+
+
+class KafkaSource(Source):
+    def __init__(self, url: str, **options: Any) -> None:
+        self.address, own = kafka_address(url, options)
+        own = {name: value for name, value in own.items() if value is not None and name != "watermarked"}
+        check_options(own, _OWN + _RECORDS, "a Kafka source")
+        self.options = Options.of({name: value for name, value in own.items() if name in _RECORDS})
+        if self.options.format in ("csv", "tsv") and not self.options.names:
+            raise UsageError(f"CSV messages have no header. Name the columns: {self.address}?format=csv&names=ts,page")
+        self.format = replace(self.options, header=False).records("jsonl", live=True)
+        self.pattern = own.get("pattern")
+        try:
+            re.compile(self.pattern or "")
+        except re.error as error:
+            raise UsageError(f"pattern={self.pattern!r} is not a regular expression: {error}.") from None
+        names = () if self.pattern else self.address.path.split(",")
+        self.topics = tuple(dict.fromkeys(topic_name(name, self.address) for name in names))
+        self.start = _place(own.get("start", "earliest"), "start")
+        self.end = _place(own["end"], "end") if "end" in own else None
+        if "committed" in (self.start, self.end) and "group.id" not in self.address.options:
+            raise UsageError("Committed offsets are those of a consumer group. Name it with group.id=NAME.")
+        idle = own.get("partition_idle", "10s")
+        self.patience_s = None if idle == "never" else millis(idle, "partition_idle") / 1000
+        self.discover_s = millis(own.get("discover_every", "10s" if self.pattern else "1s"), "discover_every") / 1000
+        metadata = own.get("metadata", {})
+        if isinstance(metadata, str):
+            metadata = {item.partition(":")[0]: item.rpartition(":")[2] for item in metadata.split(",")}
+        self.metadata = dict(metadata)
+        for kind in set(self.metadata.values()).difference(METADATA):
+            raise UsageError(f"A Kafka message's {kind!r} cannot be read. These can: {', '.join(METADATA)}.")
+        self.live, self.open_ended, self.skip_bad = self.end is None, self.format.open_ended, self.options.skip_bad
+
+    def __str__(self) -> str:
+        return f"{self.address}{self.pattern or ''}{'' if self.live else f' up to {self.end}'}{self.options}"
+
+    def read(self, needs: Needs, position: Any, control: Control) -> Iterator[Piece]:
+        begun = self.format.begin(b"", needs, str(self), control.notice)
+        parser = MessageParser(begun[0] if begun else self.format, needs, self.options.encoding, self.metadata)
+        with ExitStack() as cleanup:
+            yield from _Reader(self, parser, control, cleanup).pieces(position)
+
+
+class _Reader:
+    def __init__(self, source: KafkaSource, parser: MessageParser, control: Control, cleanup: ExitStack) -> None:
+        self._source, self._parser, self._control = source, parser, control
+        self._cluster = Cluster(source.address, source.topics, source.pattern)
+        # A start from committed offsets uses this setting; otherwise it says whether deleted messages may be skipped.
+        self._reset = str(source.address.options.get("auto.offset.reset", "error"))
+        fixed = {"enable.auto.commit": False, "enable.partition.eof": True, "auto.offset.reset": "error"}
+        self._client = Client(kafka().Consumer, source.address, _DEFAULTS, fixed)
+        self._consumer, self._done = self._client.raw, threading.Event()
+        cleanup.callback(self._consumer.close)
+        cleanup.callback(self._done.set)
+        self._silence, self._outage = Silence(source.patience_s), Outage(source.address, control)
+        self._next: Offsets = {}
+        self._ends: Offsets | None = None  # of a bounded read
+
+    def pieces(self, position: Any) -> Iterator[Piece]:
+        source, partitions = self._source, self._begin(position)
+        watching = (partitions, source.discover_s if source.live else 0, self._done)
+        threading.Thread(target=self._cluster.watch, args=watching, name="panewise-kafka", daemon=True).start()
+        self._assign(self._unfinished())
+        survey, total = self._cluster.survey, self._remaining(self._ends or {})
+        news = None
+        while not self._control.stop.is_set() and (source.live or self._unfinished()):
+            if survey is not self._cluster.survey:
+                survey = self._cluster.survey
+                self._outage.report(survey.failure) if survey.failure else self._outage.end()
+                if source.live:
+                    self._assign([partition for partition in survey.ends if partition not in self._next])
+                    self._silence.consider(survey, self._next, time.monotonic())
+            if (state := self._piece(None, None, total)) != news:
+                yield (news := state)
+            fetched, reached = self._fetch()
+            self._silence.hear(fetched, time.monotonic())
+            for partition, messages in fetched.items():
+                self._next[partition] = messages.offsets[-1] + 1
+                if self._ends is not None and self._next[partition] >= (end := self._ends[partition]):
+                    self._next[partition] = end
+                    messages.cut(end)
+                    self._consumer.pause([kafka().TopicPartition(*partition)])
+                if messages.values:
+                    piece = self._piece(partition, partial(self._parser.parse, partition, messages), total)
+                    yield piece
+                    news = replace(piece, parse=None, progress=Progress("", piece.progress.holding))
+            for partition, offset in reached.items():  # past the markers of transactions, which are not messages
+                self._next[partition] = max(self._next[partition], min(offset, (self._ends or reached)[partition]))
+        yield self._piece(None, None, total)
+
+    def _begin(self, position: Any) -> list[Partition]:
+        """Pin down where to start and end, so that a restart means the same by "latest"."""
+        source, deadline = self._source, None
+        while True:
+            try:
+                partitions = self._cluster.partitions()
+                deadline = deadline or time.monotonic() + _STARTING_S
+                if position:
+                    self._next = offsets_from(position["next"])
+                    self._ends = offsets_from(position["ends"]) if "ends" in position else None
+                else:
+                    self._next = self._resolve(
+                        source.start, partitions, "latest" if self._reset == "latest" else "earliest"
+                    )
+                    self._ends = None if source.end is None else self._resolve(source.end, partitions, "earliest")
+                break
+            except Unavailable as cause:
+                if deadline is None or time.monotonic() > deadline:
+                    raise InputError(
+                        f"Cannot read {source.address}. Check the address, login and topic: {cause}"
+                        + "." * (not str(cause).endswith("?"))
+                    ) from None
+                time.sleep(0.1)
+        if self._ends is None:
+            self._next |= {
+                partition: kafka().OFFSET_BEGINNING for partition in partitions if partition not in self._next
+            }
+        return partitions
+
+    def _resolve(self, place: Place, partitions: list[Partition], otherwise: str) -> Offsets:
+        ask = partial(self._cluster.offsets, partitions, committed=True)
+        if isinstance(place, dict):
+            if unknown := place.keys() - {partition.number for partition in partitions}:
+                raise InputError(f"{self._source.address} has no partition {min(unknown)}.")
+            found = {partition: place.get(partition.number, -1) for partition in partitions}
+        elif place == "committed":
+            try:
+                answers = self._consumer.committed([kafka().TopicPartition(*each) for each in partitions], CONNECT_S)
+            except kafka().KafkaException as error:
+                raise Unavailable(self._client.told(error)) from None
+            found = {Partition(answer.topic, answer.partition): answer.offset for answer in answers}
+        elif isinstance(place, int):
+            latest = ask("latest")  # first, so that a message which comes meanwhile is not passed over
+            return latest | {partition: offset for partition, offset in ask(place).items() if offset >= 0}
+        else:
+            return ask(place)
+        return ask(otherwise) | {partition: offset for partition, offset in found.items() if offset >= 0}
+
+    def _assign(self, partitions: list[Partition]) -> None:
+        if partitions:
+            starts = {partition: self._next.setdefault(partition, kafka().OFFSET_BEGINNING) for partition in partitions}
+            self._consumer.incremental_assign([kafka().TopicPartition(*each, at) for each, at in starts.items()])
+            self._silence.hear(partitions, time.monotonic())
+
+    def _unfinished(self) -> list[Partition]:
+        return [each for each, offset in self._next.items() if self._ends is None or offset < self._ends[each]]
+
+    def _remaining(self, ends: Offsets) -> int:
+        return sum(max(0, end - max(0, self._next.get(partition, 0))) for partition, end in ends.items())
+
+    def _piece(self, partition: Partition | None, parse: Any, total: int) -> Piece:
+        position = {"next": offsets_as_json(self._next)}
+        if self._ends is None:
+            progress = Progress(str(partition or ""), frozenset(map(str, self._silence.holding)))
+            return Piece(parse, position, progress, lag=self._remaining(self._cluster.survey.ends))
+        holding = frozenset(map(str, filter(None, [*self._unfinished(), partition])))
+        position["ends"], lag = offsets_as_json(self._ends), self._remaining(self._ends)
+        return Piece(parse, position, Progress(str(partition or ""), holding), 1 - lag / (total or 1), lag)
+
+    def _fetch(self) -> tuple[dict[Partition, Messages], Offsets]:
+        """The messages that have arrived, and the offsets at which partitions were found to end."""
+        fetched: dict[Partition, Messages] = defaultdict(Messages)
+        reached: Offsets = {}
+        if (first := self._consumer.poll(0.1)) is not None:
+            self._sort([first], fetched, reached)
+            for _ in range(_MOST_GULPS):
+                if self._sort(self._consumer.consume(_GULP, 0), fetched, reached) < _GULP:
+                    break
+        return fetched, reached
+
+    def _sort(self, gulp: list[Any], fetched: dict[Partition, Messages], reached: Offsets) -> int:
+        kind, topics, messages = kafka().Message, self._source.topics, gulp
+        if any(map(kind.error, gulp)):
+            for event in filter(kind.error, gulp):
+                if event.error().name() == "_PARTITION_EOF":
+                    reached[Partition(event.topic(), event.partition())] = event.offset()
+                else:
+                    self._handle(event, event.error())
+            messages = list(filterfalse(kind.error, gulp))
+        timed = "timestamp" in self._source.metadata.values()
+        for topic, run in [(topics[0], messages)] if len(topics) == 1 else groupby(messages, kind.topic):
+            for number, stretch in groupby(run, kind.partition):
+                fetched[Partition(topic, number)].add(list(stretch), timed=timed)
+        return len(gulp)
+
+    def _handle(self, message: Any, error: Any) -> None:
+        address, name = self._source.address, error.name()
+        if name == "_AUTO_OFFSET_RESET":
+            partition = Partition(message.topic(), message.partition())
+            gone = f"{partition} does not have offset {self._next[partition]}: its messages may have been deleted."
+            if self._reset not in ("earliest", "latest"):
+                raise InputError(f"{gone} To go on without them, add auto.offset.reset=earliest.")
+            self._control.notice(f"{gone} Going on from the {self._reset} one.")
+            self._consumer.incremental_unassign([kafka().TopicPartition(*partition)])
+            self._next[partition] = kafka().OFFSET_BEGINNING if self._reset == "earliest" else kafka().OFFSET_END
+            self._assign([partition])
+        elif error.fatal() or name in (
+            "TOPIC_AUTHORIZATION_FAILED",
+            "_BAD_COMPRESSION",
+            "_BAD_MSG",
+            "_NOT_IMPLEMENTED",
+        ):
+            raise InputError(f"Cannot read {address}: {address.scrubbed(error.str())}.")
+        elif name != "GROUP_AUTHORIZATION_FAILED":  # no group is joined
+            self._outage.report(address.scrubbed(error.str()))

@@ -1,0 +1,87 @@
+"""Choosing the sink for a target."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from panewise.connectors.encoders.base import Format, JsonLines
+from panewise.connectors.encoders.delimited import Csv
+from panewise.connectors.encoders.parquet import Parquet
+from panewise.connectors.encoders.table import Table
+from panewise.connectors.server import check_options
+from panewise.connectors.sinks.files import FileSink, PartsSink
+from panewise.connectors.sinks.streams import BlackholeSink, StreamSink
+from panewise.errors import UsageError, did_you_mean
+from panewise.runtime.endpoints import Sink
+
+__all__ = ["BlackholeSink", "PrintSink", "sink_for"]
+
+PrintSink = StreamSink  # with no arguments, it serves Flink's `print` connector
+
+_FORMATS = {"table": "table", "csv": "csv", "tsv": "tsv", "parquet": "parquet"}
+_FORMATS |= dict.fromkeys(("jsonl", "json", "ndjson"), "jsonl")
+_DATABASES = ("sqlite", "postgresql", "postgres", "redis", "rediss")
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")  # streams even when they lead to a file
+
+
+def sink_for(target: str | Path | None, format: str | None = None, **options: Any) -> Sink:
+    """The sink for standard output (None or "-"), a file, a folder (ending in a slash) or a server's URL."""
+    if format is not None and str(format).lower() not in _FORMATS:
+        hint = did_you_mean(str(format), _FORMATS)
+        raise UsageError(f"{format!r} is not an output format.{hint} Use table, jsonl, csv or parquet.")
+    format = format and _FORMATS[format.lower()]
+    if target is None or target == "-":
+        return StreamSink(None, _format(format, options) if format or options else None)
+    if not isinstance(target, str | os.PathLike) or not target:
+        raise UsageError(f"{target!r} is not a place to write to. Give a path or a URL.")
+    name = os.fspath(target).removeprefix("file://")
+    if re.match(r"[A-Za-z][\w+:]+://", name):
+        return _server(name, format, options)
+    path = Path(os.path.expanduser(name))
+    if name.endswith(("/", os.sep)) or os.path.isdir(path):
+        return PartsSink(path, _format(format, options))
+    format = format or _FORMATS.get(path.suffix[1:].lower())
+    if _DESCRIPTOR.fullmatch(os.path.abspath(path)) or (os.path.exists(path) and not path.is_file()):
+        return StreamSink(path, _format(format, options) if format or options else None)
+    if format is None:
+        raise UsageError(
+            f"The name {name!r} does not tell the format. End it with .csv, .jsonl or .parquet, or give the format. "
+            "For a folder of part files, end it with a slash."
+        )
+    return FileSink(path, _format(format, {"exact": False} | options))
+
+
+def _format(name: str | None, options: dict[str, Any]) -> Format:
+    if name in ("csv", "tsv"):
+        check_options(options, ("header", "delimiter", "null", "exact"), "CSV output")
+        return replace(Csv(delimiter="\t" if name == "tsv" else ","), **options)
+    check_options(options, ("exact",), f"{name or 'jsonl'} output")  # which the other formats always are
+    return Parquet() if name == "parquet" else Table() if name == "table" else JsonLines()
+
+
+def _server(url: str, format: str | None, options: dict[str, Any]) -> Sink:
+    scheme = url.partition("://")[0].lower()
+    if scheme == "kafka":
+        from panewise.connectors.kafka.sink import KafkaSink
+
+        return KafkaSink(url, **options | ({"format": format} if format else {}))
+    if scheme not in _DATABASES:
+        raise UsageError(
+            f"Results cannot be written to {scheme}://.{did_you_mean(scheme, [*_DATABASES, 'kafka'])} "
+            "Use a file, a folder, sqlite://, postgresql://, redis:// or kafka://."
+        )
+    if format:
+        raise UsageError(f"{scheme}:// takes columns, not the format {format!r}. Leave the format out.")
+    if scheme == "sqlite":
+        from panewise.connectors.sinks.sqlite import SqliteSink
+
+        return SqliteSink.parse(url, options)
+    if scheme.startswith("postgres"):
+        from panewise.connectors.sinks.postgresql import PostgresqlSink
+
+        return PostgresqlSink.parse(url, options)
+    from panewise.connectors.sinks.redis import RedisSink
+
+    return RedisSink.parse(url, options)

@@ -1,0 +1,96 @@
+"""Writing results to a table, whatever the database."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import pyarrow as pa
+
+from panewise.connectors.encoders.base import slices
+from panewise.connectors.sinks.server_writer import ServerWriter
+from panewise.connectors.sinks.superseding import Identity, Superseding
+from panewise.errors import UsageError
+from panewise.runtime.endpoints import Delivery, Sink
+
+EPOCHS = "panewise_epochs"
+OURS = "Made by panewise, which adds and widens columns as its results need."  # other tables are never altered
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def table_name(name: object) -> str:
+    if not isinstance(name, str) or not name or "\0" in name or name.lower() == EPOCHS:
+        raise UsageError(f"table={name!r} cannot name a table of results. Give another name.")
+    return name
+
+
+class TableWriter(ServerWriter):
+    """The table's columns are settled first, apart from the rows, so that writers never hold up each other for long."""
+
+    placeholders: tuple[str, str, str]
+
+    def __init__(self, sink: Sink, delivery: Delivery, table: str, primary_key: tuple[str, ...]) -> None:
+        super().__init__(sink, delivery)
+        self.table, self.epochs = table, EPOCHS
+        self.superseding = Superseding.of(delivery.shape, primary_key)
+        self.connection: Any = None
+        self._settled: set[pa.Schema] = set()
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[Any]: ...
+
+    @abstractmethod
+    def settle(self, schema: pa.Schema) -> None:
+        """Create the table, or make room in it for these columns."""
+
+    @abstractmethod
+    def stored(self, column: pa.Array) -> list[Any]:
+        """A column's values as the client takes them."""
+
+    @abstractmethod
+    def delete(self, columns: tuple[str, ...], identities: list[Identity]) -> None: ...
+
+    @abstractmethod
+    def insert(self, rows: pa.RecordBatch) -> None: ...
+
+    @property
+    def index_name(self) -> str:
+        return f"panewise_{hashlib.sha256(self.table.encode()).hexdigest()[:16]}"
+
+    def create_epochs(self) -> None:
+        columns = "job_id text, target text, epoch bigint NOT NULL, PRIMARY KEY (job_id, target)"
+        self.connection.execute(f"CREATE TABLE IF NOT EXISTS {self.epochs} ({columns})")
+
+    def disconnect(self) -> None:
+        self._settled.clear()
+        if self.connection is not None:
+            self.connection.close()
+            self.connection = None
+
+    def last_epoch(self) -> int:
+        job, target, _ = self.placeholders
+        query = f"SELECT coalesce(max(epoch), 0) FROM {self.epochs} WHERE job_id = {job} AND target = {target}"
+        return int(self.connection.execute(query, (self.delivery.job_id, self.table)).fetchone()[0])
+
+    def commit(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        for batch in results:
+            if batch.num_columns and batch.schema not in self._settled:
+                with self.transaction():
+                    self.settle(batch.schema)
+                self._settled.add(batch.schema)
+        with self.transaction():
+            # This comes first because it locks the job's row: a commit still under way from a killed run is waited for.
+            claim = self.connection.execute(
+                f"INSERT INTO {self.epochs} AS known VALUES ({', '.join(self.placeholders)}) "
+                "ON CONFLICT (job_id, target) DO UPDATE SET epoch = excluded.epoch WHERE known.epoch < excluded.epoch",
+                (self.delivery.job_id, self.table, epoch),
+            )
+            for rows in slices(results if claim.rowcount else ()):
+                if self.superseding:
+                    withdrawn, rows = self.superseding.apply(rows, self.stored)
+                    self.delete(self.superseding.columns, withdrawn)
+                self.insert(rows)

@@ -1,0 +1,218 @@
+"""Sinks for one file and for a folder of part files. Nothing is ever seen half-written under its final name."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from panewise.connectors.encoders.base import Format, Notice
+from panewise.connectors.sinks.journal import Journal
+from panewise.errors import OutputError
+from panewise.runtime import disk
+from panewise.runtime.endpoints import Delivery, Sink, Writer
+
+
+@contextmanager
+def explained(target: object) -> Iterator[None]:
+    """Turn the system's errors into a message."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(f"Cannot write to {target}: {error.strerror or error}.") from error
+
+
+def _tag(job_id: str) -> str:
+    """A job's id as part of a file name."""
+    return job_id if re.fullmatch(r"[\w-]{1,64}", job_id) else hashlib.sha256(job_id.encode()).hexdigest()[:32]
+
+
+class _Draft:
+    """A file being written under a hidden name."""
+
+    def __init__(self, path: Path, format: Format, length: int, memory: dict[str, Any]) -> None:
+        self._path = path
+        self.file = path.open("r+b" if length else "w+b")
+        self.file.truncate(length)
+        self.file.seek(length)
+        self.encoder = format.encoder(self.file, memory)
+
+    def complete(self, notice: Notice) -> Path:
+        """Where the complete output is."""
+        path = self._path
+        rewrite = self.encoder.end(notice)
+        self.file.flush()
+        if rewrite:
+            with (path := _rewritten(path)).open("w+b") as out:
+                shutil.copymode(self._path, path)
+                rewrite(self._path, out)
+        return path
+
+    def close(self) -> None:
+        self.encoder.close()
+        with suppress(OSError):  # what a full disk refused has been reported already
+            self.file.close()
+
+
+def _rewritten(draft: Path) -> Path:
+    return draft.with_suffix(".whole")
+
+
+def _discard(draft: Path) -> None:
+    for path in (draft, _rewritten(draft)):
+        path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class FileSink(Sink):
+    path: Path
+    format: Format
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def open(self, delivery: Delivery) -> Writer:
+        with explained(self):
+            target = self.path.resolve()  # a link is written through, not replaced
+            target.parent.mkdir(parents=True, exist_ok=True)
+            return FileWriter(target, self.format, delivery)
+
+
+class FileWriter(Writer):
+    """With checkpoints, the journal holds the draft's length after each epoch; a restart cuts off what follows."""
+
+    def __init__(self, target: Path, format: Format, delivery: Delivery) -> None:
+        self._target, self._notice = target, delivery.control.notice
+        self._journal = journal = Journal(delivery.folder)
+        self._path = target.with_name(f".{target.name[:40]}.{_tag(delivery.job_id)}.tmp")
+        self._draft: _Draft | None = None
+        self._begun = bool(journal.entries)  # whether the journal may speak of the draft
+        if "complete" in journal.entries:
+            return
+        length, begun_as = journal.entries.get("length", 0), journal.entries.setdefault("format", format.extension)
+        if begun_as != format.extension:
+            raise OutputError(f"{target} was begun as {begun_as}. Keep that format, or use a new checkpoint folder.")
+        if length and (not self._path.exists() or self._path.stat().st_size < length):
+            raise OutputError(
+                f"The results so far were in {self._path}, which is now missing or cut short. "
+                "Put it back, or start afresh with a new checkpoint folder."
+            )
+        self._draft = _Draft(self._path, format, length, journal.entries.get("memory", {}))
+        if target.exists():
+            shutil.copymode(target, self._path)
+        journal.sync(target.parent)
+
+    def published(self) -> int | None:
+        return self._journal.epoch if self._journal.durable else None
+
+    def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        if self._draft is None or epoch <= self._journal.epoch:
+            return
+        self._begun = True
+        with explained(self._target):
+            encoder, file = self._draft.encoder, self._draft.file
+            encoder.write(results)
+            if self._journal.durable:
+                encoder.flush()
+                file.flush()
+                disk.sync(self._path)
+            self._journal.save(epoch=epoch, length=file.tell(), memory=encoder.memory)
+
+    def finish(self) -> None:
+        self._begun = True
+        with explained(self._target):
+            if self._draft:
+                self._journal.sync(complete := self._draft.complete(self._notice))
+                self._journal.sync(complete.parent)
+                self._journal.save(complete=complete.name)
+                self._draft.close()
+                self._draft = None
+            complete = self._path.with_name(self._journal.entries["complete"])
+            if complete.exists():
+                disk.rename(complete, self._target)
+                self._journal.sync(self._target.parent)
+            _discard(self._path)
+
+    def close(self) -> None:
+        if self._draft:
+            self._draft.close()
+        if not (self._journal.durable and self._begun):
+            _discard(self._path)
+
+
+@dataclass(frozen=True)
+class PartsSink(Sink):
+    folder: Path
+    format: Format
+
+    def __str__(self) -> str:
+        return f"{self.folder}/"
+
+    def place(self) -> Path:
+        return self.folder
+
+    def open(self, delivery: Delivery) -> Writer:
+        with explained(self):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            return _PartsWriter(self, delivery)
+
+
+class _PartsWriter(Writer):
+    """One part for each epoch. The journal is written before the rename, so readers may take parts away."""
+
+    linger_s = 1.0
+
+    def __init__(self, sink: PartsSink, delivery: Delivery) -> None:
+        self._sink = replace(sink, folder=sink.folder.absolute())
+        self._tag, self._notice = _tag(delivery.job_id), delivery.control.notice
+        self._journal = Journal(delivery.folder)
+        self._reveal()
+        for stale in sink.folder.glob(f".part-{self._tag}-{'[0-9]' * 12}.*"):
+            stale.unlink()
+
+    def published(self) -> int | None:
+        parts = self._sink.folder.glob(f"part-{self._tag}-{'[0-9]' * 12}.*")  # they outlive an old copy of the journal
+        return max([self._journal.epoch, *(int(part.stem[-12:]) for part in parts)]) if self._journal.durable else None
+
+    def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        if epoch <= self._journal.epoch:
+            return
+        with explained(self._sink):
+            complete = None
+            if not self._part(epoch).exists() and any(map(len, results)):
+                complete = self._write(self._hidden(epoch), results).name
+            self._journal.save(epoch=epoch, complete=complete)
+            self._reveal()
+
+    def _part(self, epoch: int) -> Path:
+        return self._sink.folder / f"part-{self._tag}-{epoch:012}.{self._sink.format.extension}"
+
+    def _hidden(self, epoch: int) -> Path:
+        return self._sink.folder / f".{self._part(epoch).stem}.tmp"
+
+    def _write(self, path: Path, results: Iterable[pa.RecordBatch]) -> Path:
+        draft = _Draft(path, self._sink.format, 0, {})
+        try:
+            draft.encoder.write(results)
+            self._journal.sync(complete := draft.complete(self._notice))
+        except BaseException:
+            _discard(path)
+            raise
+        finally:
+            draft.close()
+        self._journal.sync(self._sink.folder)
+        return complete
+
+    def _reveal(self) -> None:
+        name, epoch = self._journal.entries.get("complete"), self._journal.epoch
+        if name and (self._sink.folder / name).exists():
+            disk.rename(self._sink.folder / name, self._part(epoch))
+            self._journal.sync(self._sink.folder)
+            _discard(self._hidden(epoch))

@@ -1,0 +1,172 @@
+"""The Redis sink: a hash with the latest result of each key, or a sorted set with the latest ranking.
+
+The latest is that of the window which ends last, so a straggler that re-fires an old window does not turn a
+dashboard back.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlencode
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from panewise.columns.arrays import Ints, column_of, valid_of, values_of
+from panewise.connectors.encoders.base import JsonLines, slices
+from panewise.connectors.encoders.value_text import filled, is_number, joined, literal, plain, present, text_of
+from panewise.connectors.server import Address, Unavailable, check_options
+from panewise.connectors.sinks.server_writer import ServerWriter
+from panewise.errors import OutputError, UsageError, import_extra
+from panewise.runtime.endpoints import Delivery, Shape, Sink, Writer
+
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_password", "ssl_cert_reqs", "ssl_check_hostname")
+# A script is atomic. KEYS: the epoch of each job; the window end that each name shows.
+_SCRIPT = """
+local job, epoch, command = ARGV[1], ARGV[2], ARGV[3]
+if tonumber(redis.call('HGET', KEYS[1], job) or 0) >= tonumber(epoch) then return end
+for _, update in ipairs(cjson.decode(ARGV[4])) do
+  local name, time, whole, items = unpack(update)
+  local shown = tonumber(redis.call('HGET', KEYS[2], name) or '')
+  if not shown or shown <= tonumber(time) then
+    if whole or shown ~= tonumber(time) then redis.call('DEL', name) end
+    for at = 1, #items, 2 do redis.call(command, name, items[at], items[at + 1]) end
+    redis.call('HSET', KEYS[2], name, time)
+  end
+end
+redis.call('HSET', KEYS[1], job, epoch)
+"""
+
+
+@dataclass(frozen=True)
+class RedisSink(Sink):
+    address: Address
+    prefix: str = "results"
+
+    @staticmethod
+    def parse(url: str, options: Mapping[str, Any]) -> "RedisSink":
+        address = Address.parse(url, options)
+        tls = _TLS_OPTIONS if address.scheme == "rediss" else ()
+        check_options(address.options, ["table", "username", "password", *tls], "Redis output")
+        if address.path and not address.path.isdigit():
+            raise UsageError(f"The path of {address} must be a database's number. Give the key prefix as ?table=NAME.")
+        return RedisSink(address, str(address.options.get("table") or "results"))
+
+    def __str__(self) -> str:
+        return f"{self.address}?table={self.prefix}"
+
+    def open(self, delivery: Delivery) -> Writer:
+        return _RedisWriter(self, delivery).opened()
+
+
+@dataclass
+class _Update:
+    time: int
+    whole: bool = False  # whether it replaces what the name holds for the same window, rather than adding to it
+    items: list[str] = field(default_factory=list)  # fields and values, or scores and members, in turn
+
+
+class _RedisWriter(ServerWriter):
+    def __init__(self, sink: RedisSink, delivery: Delivery) -> None:
+        super().__init__(sink, delivery)
+        self._address, self._prefix, self._redis = sink.address, sink.prefix, import_extra("redis", "redis")
+        self._books = [f"panewise:epochs:{sink.prefix}", f"panewise:times:{sink.prefix}"]
+        self._client: Any = None
+
+    def connect(self) -> None:
+        address = self._address
+        given = {"username": address.user, "password": address.password} | dict(address.options)
+        query = urlencode({name: value for name, value in given.items() if value != "" and name != "table"})
+        self._client = self._redis.Redis.from_url(
+            f"{address}?{query}", socket_connect_timeout=10, socket_timeout=60, retry=None
+        )
+        self._client.ping()
+
+    def disconnect(self) -> None:
+        if self._client is not None:
+            self._client.close()
+            self._client = None
+
+    @contextmanager
+    def translated(self) -> Iterator[None]:
+        errors = self._redis.exceptions
+        try:
+            yield
+        except (errors.RedisError, ValueError) as error:
+            cause = self._address.scrubbed(error)
+            passing = (errors.ConnectionError, errors.TimeoutError, errors.ReadOnlyError, errors.OutOfMemoryError)
+            if isinstance(error, passing) or cause.startswith("BUSY"):
+                raise Unavailable(cause) from None
+            raise OutputError(f"Cannot write to {self.sink}: {cause}.") from None
+
+    def last_epoch(self) -> int:
+        return int(self._client.hget(self._books[0], self.delivery.job_id) or 0)
+
+    def commit(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        shape = self.delivery.shape
+        ranking = bool(shape.ranked_by or shape.rank)
+        updates: dict[str, _Update] = {}
+        for rows in slices(results):
+            names = _labels(rows, shape.rank_within if ranking else shape.keys, self._prefix)
+            times = _times(rows, shape)
+            latest = _latest(names, times, every=ranking)
+            rows, names = rows.take(column_of(latest)), names.take(column_of(latest))
+            changes = _standings(rows, shape) if ranking else _fields(rows)
+            for name, time, (whole, items) in zip(names.to_pylist(), times[latest].tolist(), changes, strict=True):
+                known = updates.get(name)
+                if known is None or known.time < time or (whole and known.time == time):
+                    updates[name] = _Update(time, whole, items)
+                elif known.time == time:
+                    known.items += items
+        payload = json.dumps([[name, str(u.time), u.whole, u.items] for name, u in updates.items()], ensure_ascii=False)
+        self._client.eval(_SCRIPT, 2, *self._books, self.delivery.job_id, epoch, "ZADD" if ranking else "HSET", payload)
+
+
+def _labels(rows: pa.RecordBatch, keys: Iterable[str], *prefix: str) -> pa.Array:
+    """Keys joined by colons, escaped so that different keys never get one label."""
+    parts = [pa.repeat(literal(text), len(rows)) for text in prefix]
+    columns = [text_of(rows[name]) for name in keys]
+    for text in columns:
+        for special in present(text, b"\\:" if len(columns) > 1 else b"\\"):
+            text = pc.replace_substring(text, special, "\\" + special)
+        parts.append(filled(text, "\\N"))
+    return joined(*parts, between=":")
+
+
+def _times(rows: pa.RecordBatch, shape: Shape) -> Ints:
+    """What orders results, in milliseconds. Without it, the order of arrival does."""
+    name = shape.end or shape.start or shape.time
+    if name is None or not pa.types.is_timestamp(rows[name].type):
+        return np.zeros(len(rows), np.int64)
+    column = rows[name].cast(pa.timestamp("ms", rows[name].type.tz), safe=False)
+    return values_of(column, np.int64) * valid_of(column)
+
+
+def _latest(names: pa.Array, times: Ints, every: bool) -> Ints:
+    """The rows of each name's latest window: all of them, or the last."""
+    coded = names.dictionary_encode()
+    codes = values_of(coded.indices, np.int32)
+    newest = np.full(len(coded.dictionary), np.iinfo(np.int64).min)
+    np.maximum.at(newest, codes, times)
+    rows = np.flatnonzero(times == newest[codes])
+    return rows if every else rows[::-1][np.unique(codes[rows][::-1], return_index=True)[1]]
+
+
+def _fields(rows: pa.RecordBatch) -> Iterator[tuple[bool, list[str]]]:
+    names = rows.schema.names
+    for values in zip(*(text_of(column).to_pylist() for column in rows.columns), strict=True):
+        yield True, [item for pair in zip(names, values, strict=True) if pair[1] is not None for item in pair]
+
+
+def _standings(rows: pa.RecordBatch, shape: Shape) -> Iterator[tuple[bool, list[str]]]:
+    keys = [name for name in shape.keys if name not in shape.rank_within]
+    members = _labels(rows, keys) if keys else JsonLines().records(rows)
+    measure = next((name for name in (shape.ranked_by, shape.rank) if name and is_number(plain(rows[name]).type)), None)
+    scores = plain(rows[measure]).cast(pa.float64(), safe=False).to_pylist() if measure else [0.0] * len(rows)
+    ranks = rows[shape.rank].to_pylist() if shape.rank else [None] * len(rows)
+    for member, score, rank in zip(members.to_pylist(), scores, ranks, strict=True):
+        yield rank == 1, ["-inf" if score is None or math.isnan(score) else repr(score), member]

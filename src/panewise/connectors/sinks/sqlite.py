@@ -1,0 +1,147 @@
+"""The SQLite sink."""
+
+import math
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from panewise.connectors.encoders.value_text import is_binary, plain, text_of
+from panewise.connectors.server import Unavailable, check_options
+from panewise.connectors.sinks.database import OURS, TableWriter, quoted, table_name
+from panewise.connectors.sinks.superseding import Identity
+from panewise.errors import OutputError, UsageError
+from panewise.runtime.endpoints import Delivery, Sink, Writer
+
+
+@dataclass(frozen=True)
+class SqliteSink(Sink):
+    path: Path
+    table: str = "results"
+    primary_key: tuple[str, ...] = ()
+
+    @staticmethod
+    def parse(url: str, options: Mapping[str, Any]) -> "SqliteSink":
+        name, _, query = url.partition("://")[2].partition("?")
+        options = dict(parse_qsl(query, keep_blank_values=True)) | dict(options)
+        check_options(options, ["table"], "SQLite output")
+        name = unquote(name)
+        if name.strip("/") in ("", ":memory:"):
+            raise UsageError(f"{url!r} names no file. Write it as sqlite:///results.db.")
+        # After three slashes comes a relative path by SQLAlchemy's custom, and an absolute one by that of file URLs.
+        folder = os.path.dirname(name.removeprefix("/"))
+        if not folder or os.path.isdir(folder) or not os.path.isdir("/" + folder):
+            name = name.removeprefix("/")
+        return SqliteSink(Path(name), table_name(options.get("table", "results")))
+
+    def __str__(self) -> str:
+        return f"sqlite:///{self.path}?table={self.table}"
+
+    def open(self, delivery: Delivery) -> Writer:
+        return _SqliteWriter(self, delivery, self.table, self.primary_key).opened()
+
+
+def _type_name(kind: pa.DataType) -> str:
+    """Decimals and times are text, as SQLite has no exact type for them."""
+    if pa.types.is_dictionary(kind):
+        return _type_name(kind.value_type)
+    if pa.types.is_boolean(kind) or (pa.types.is_integer(kind) and kind != pa.uint64()):
+        return "INTEGER"
+    return "" if kind == pa.null() else "REAL" if pa.types.is_floating(kind) else "BLOB" if is_binary(kind) else "TEXT"
+
+
+def _wider(old: str, new: str) -> str:
+    """An INTEGER column keeps a fraction as it is, but would turn the text 007 into 7."""
+    if {old, new} == {"INTEGER", "REAL"}:
+        return old
+    return old or new if old == new or "" in (old, new) else "TEXT"
+
+
+class _SqliteWriter(TableWriter):
+    sink: SqliteSink
+    placeholders = ("?", "?", "?")
+
+    def connect(self) -> None:
+        self.connection = sqlite3.connect(self.sink.path, timeout=2, isolation_level=None, check_same_thread=False)
+        # SQLite's own conversion keeps only 15 digits of a float.
+        self.connection.create_function("exact_text", 1, lambda v: repr(v) if isinstance(v, int | float) else v)
+        self.connection.execute("PRAGMA legacy_alter_table = ON")  # lets a table be replaced under its views
+
+    @contextmanager
+    def translated(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+                raise Unavailable(str(error)) from None
+            hint = "" if self.sink.path.parent.is_dir() else f" There is no folder {self.sink.path.parent}."
+            raise OutputError(f"Cannot write to {self.sink}: {error}.{hint}") from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.connection.execute("BEGIN IMMEDIATE")
+        self.create_epochs()
+        yield
+        self.connection.execute("COMMIT")
+
+    def last_epoch(self) -> int:
+        with self.transaction():
+            return super().last_epoch()
+
+    def settle(self, schema: pa.Schema) -> None:
+        execute, table = self.connection.execute, quoted(self.table)
+        wanted = {column.name: _type_name(column.type) for column in schema}
+        parts = execute(
+            "SELECT type, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE", [self.table]
+        ).fetchall()
+        if not parts:
+            self._create(table, wanted)
+        elif not any(OURS in (sql or "") for _, sql in parts):
+            return
+        known = dict(execute("SELECT name, type FROM pragma_table_info(?)", [self.table]))
+        for name in wanted:
+            if name not in known:
+                execute(f"ALTER TABLE {table} ADD COLUMN {quoted(name)} {wanted[name]}")
+                known[name] = wanted[name]
+        widened = {name: _wider(old, wanted.get(name, old)) for name, old in known.items()}
+        if widened != known:  # SQLite cannot change a column's type in place
+            copy = quoted(f"{self.index_name}_wider")
+            self._create(copy, widened)
+            values = [f"exact_text({quoted(n)})" if kind == "TEXT" else quoted(n) for n, kind in widened.items()]
+            execute(f"INSERT INTO {copy} SELECT {', '.join(values)} FROM {table}")
+            execute(f"DROP TABLE {table}")
+            execute(f"ALTER TABLE {copy} RENAME TO {table}")
+            for kind, sql in parts:
+                if kind != "table" and sql:
+                    execute(sql)
+        if self.superseding and self.superseding.columns:
+            columns = ", ".join(map(quoted, self.superseding.columns))
+            execute(f"CREATE INDEX IF NOT EXISTS {self.index_name} ON {table} ({columns})")
+
+    def _create(self, table: str, types: dict[str, str]) -> None:
+        columns = ", ".join(f"{quoted(name)} {kind}" for name, kind in types.items())
+        self.connection.execute(f"CREATE TABLE {table} (/* {OURS} */ {columns})")
+
+    def stored(self, column: pa.Array) -> list[Any]:
+        column = plain(column)
+        name = _type_name(column.type)
+        values: list[Any] = (text_of(column) if name == "TEXT" else column).to_pylist()
+        if name == "REAL" and pc.is_nan(column).true_count:  # which SQLite would store as a null
+            return ["NaN" if value is not None and math.isnan(value) else value for value in values]
+        return values
+
+    def delete(self, columns: tuple[str, ...], identities: list[Identity]) -> None:
+        same = " AND ".join(f"old.{quoted(name)} IS ?" for name in columns) or "1"
+        self.connection.executemany(f"DELETE FROM {quoted(self.table)} AS old WHERE {same}", identities)
+
+    def insert(self, rows: pa.RecordBatch) -> None:
+        names, slots = ", ".join(map(quoted, rows.schema.names)), ", ".join("?" * rows.num_columns)
+        values = zip(*map(self.stored, rows.columns), strict=True)
+        self.connection.executemany(f"INSERT INTO {quoted(self.table)} ({names}) VALUES ({slots})", values)

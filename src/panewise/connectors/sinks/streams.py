@@ -1,0 +1,132 @@
+"""Sinks that cannot take anything back: standard output, a pipe or a device, and nowhere."""
+
+import io
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, cast
+
+import pyarrow as pa
+
+from panewise.connectors.encoders.base import Format, JsonLines
+from panewise.connectors.encoders.table import Table, visible
+from panewise.connectors.sinks.files import FileWriter, explained
+from panewise.connectors.sinks.journal import Journal
+from panewise.errors import UsageError
+from panewise.runtime.endpoints import Delivery, Sink, Writer
+
+
+@dataclass(frozen=True)
+class StreamSink(Sink):
+    path: Path | None = None  # None for standard output
+    format: Format | None = None  # None for a table on a terminal, and otherwise JSON Lines
+
+    def __str__(self) -> str:
+        return str(self.path or "standard output")
+
+    def open(self, delivery: Delivery) -> Writer:
+        with explained(self):
+            out = _Outlet(self.path.open("a", encoding="utf-8") if self.path else sys.stdout, owned=bool(self.path))
+            format = self.format or (Table() if out.terminal else JsonLines())
+            if format.streams:
+                return _StreamWriter(self, out, format, delivery)
+            if out.shown:
+                raise UsageError(f"{self} cannot show Parquet. Write to a file instead, such as results.parquet.")
+            return _SpoolWriter(self, out, format, delivery)
+
+
+class _Outlet:
+    """Bytes into a text stream. Where people read it, control characters are spelled out."""
+
+    def __init__(self, stream: IO[str], owned: bool) -> None:
+        self._stream, self._owned = stream, owned
+        self.terminal = stream.isatty()
+        self.shown = self.terminal or not isinstance(stream, io.TextIOWrapper)  # such as a notebook's
+
+    def write(self, data: bytes) -> int:
+        if self.shown:
+            self._stream.write(visible(data.decode()) if self.terminal else data.decode())
+        else:
+            self._stream.flush()
+            left = memoryview(data)
+            while left:  # an unbuffered stream may take only a part
+                left = left[cast(Any, self._stream).buffer.write(left) :]
+        return len(data)
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def close(self) -> None:
+        if self._owned:
+            with suppress(OSError):
+                self._stream.close()
+
+
+class _StreamWriter(Writer):
+    """A crash between writing an epoch and noting it repeats that epoch."""
+
+    def __init__(self, sink: Sink, out: _Outlet, format: Format, delivery: Delivery) -> None:
+        self._sink, self._out, self._notice = sink, out, delivery.control.notice
+        self._journal = Journal(delivery.folder)
+        self._encoder = format.encoder(cast(IO[bytes], out), self._journal.entries.get("memory", {}))
+        if isinstance(format, Table) and not delivery.live:
+            self.linger_s = 0.2  # so that the widths fit more than the first few rows
+
+    def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        if epoch > self._journal.epoch:
+            with explained(self._sink):
+                self._encoder.write(results)
+                self._out.flush()
+                self._journal.save(epoch=epoch, memory=self._encoder.memory)
+
+    def finish(self) -> None:
+        with explained(self._sink):
+            if self._encoder.end(self._notice):
+                self._notice("Columns appeared while the job ran, so the CSV has a new header at each such point.")
+            self._out.flush()
+
+    def close(self) -> None:
+        self._out.close()
+
+
+class _SpoolWriter(FileWriter):
+    """Gathers a file, and sends it down the stream when it is complete."""
+
+    def __init__(self, sink: Sink, out: _Outlet, format: Format, delivery: Delivery) -> None:
+        self._sink, self._out, self._cleanup = sink, out, ExitStack()
+        folder = delivery.folder or Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+        folder.mkdir(parents=True, exist_ok=True)
+        super().__init__(folder / "output", format, delivery)
+
+    def finish(self) -> None:
+        super().finish()
+        if self._target.exists():
+            with explained(self._sink), self._target.open("rb") as file:
+                shutil.copyfileobj(file, cast(Any, self._out))
+                self._out.flush()
+            self._target.unlink()
+
+    def close(self) -> None:
+        super().close()
+        self._out.close()
+        self._cleanup.close()
+
+
+@dataclass(frozen=True)
+class BlackholeSink(Sink):
+    """Discards the results, as Flink's `blackhole` connector does."""
+
+    def __str__(self) -> str:
+        return "blackhole"
+
+    def open(self, delivery: Delivery) -> Writer:
+        return _Discarder()
+
+
+class _Discarder(Writer):
+    def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        pass

@@ -1,0 +1,105 @@
+"""Standard input, pipes and TCP sockets: bytes that can be read only once."""
+
+import socket
+import sys
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from panewise.columns.schema import Needs
+from panewise.connectors.formats.cutter import BLOCK, Cutter, in_utf8
+from panewise.connectors.sources.arrivals import arrivals
+from panewise.connectors.sources.options import Options
+from panewise.errors import InputError, UsageError
+from panewise.runtime.endpoints import Control, Piece, Source
+
+_READ = 1 << 18
+_CONNECT_S = 10
+_LINGER_S = 0.2  # how long a finite input may take to fill a block
+
+
+class StreamSource(Source):
+    replayable = False
+
+    def __init__(self, name: str, options: Options, *, live: bool, default: str = "jsonl") -> None:
+        self._name, self._options, self._format = name, options, options.records(default, live=live)
+        self.live, self.skip_bad, self.open_ended = live, options.skip_bad, self._format.open_ended
+
+    def __str__(self) -> str:
+        return f"{self._name}{self._options}"
+
+    @abstractmethod
+    def _open(self) -> AbstractContextManager[Iterator[bytes]]:
+        """Blocks of bytes, each as soon as it is there."""
+
+    def read(self, needs: Needs, position: Any, control: Control) -> Iterator[Piece]:
+        cutter = Cutter(self._format, self._name, needs, control.notice)
+        try:
+            with self._open() as blocks:
+                text = in_utf8(blocks, self._options.encoding)
+                for group in arrivals(text, len, BLOCK, control.stop, 0 if self.live else _LINGER_S):
+                    yield from map(Piece, cutter.feed(b"".join(group)))
+        except ConnectionResetError:  # nothing more can come, so the windows close as they do after a farewell
+            control.notice(f"{self._name} broke off the connection; the last rows that it sent may be missing.")
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"Cannot read {self._name}: {getattr(error, 'strerror', None) or error}.") from None
+        if not control.stop.is_set():
+            yield from map(Piece, cutter.finish())
+
+
+class StandardInput(StreamSource):
+    def __init__(self, options: Options) -> None:
+        super().__init__("standard input", options, live=options.watermarked or options.follow)
+
+    @contextmanager
+    def _open(self) -> Iterator[Iterator[bytes]]:
+        # Unbuffered, because Python aborts at exit if a thread is left holding the buffer's lock.
+        stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+        yield iter(partial(stream.read, _READ), b"")
+
+
+class PipeSource(StreamSource):
+    def __init__(self, path: str, options: Options, default: str) -> None:
+        super().__init__(path, options, live=options.watermarked or options.follow, default=default)
+
+    @contextmanager
+    def _open(self) -> Iterator[Iterator[bytes]]:
+        def blocks() -> Iterator[bytes]:
+            with open(self._name, "rb", buffering=0) as pipe:  # waits for a writer
+                yield from iter(partial(pipe.read, _READ), b"")
+
+        yield blocks()
+
+
+class SocketSource(StreamSource):
+    def __init__(self, url: str, options: Options) -> None:
+        try:
+            parts = urlsplit(url)
+            host, port = parts.hostname, parts.port
+        except ValueError:
+            host = port = None
+        if not host or not port:
+            raise UsageError(f"{url.rpartition('@')[2]!r} needs a host and a port, as in tcp://localhost:9999.")
+        self._address = host, port
+        super().__init__(f"tcp://{parts.netloc.rpartition('@')[2]}", options, live=True)
+
+    @contextmanager
+    def _open(self) -> Iterator[Iterator[bytes]]:
+        try:
+            connection = socket.create_connection(self._address, _CONNECT_S)
+        except OSError as error:
+            raise InputError(
+                f"Cannot connect to {self._name}: {error.strerror or error}. "
+                f"Start what listens there first, such as: nc -l {self._address[1]}"
+            ) from None
+        with connection:
+            connection.settimeout(None)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            try:
+                yield iter(partial(connection.recv, _READ), b"")
+            finally:
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)  # wakes the thread that reads

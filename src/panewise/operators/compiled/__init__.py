@@ -1,0 +1,1 @@
+"""The window operators that run on kernels."""

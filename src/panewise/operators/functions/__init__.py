@@ -1,0 +1,1 @@
+"""Rows as Python objects: what users' functions take and give."""

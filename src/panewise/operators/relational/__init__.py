@@ -1,0 +1,1 @@
+"""Steps of SQL around the windows: computing, ranking, joining."""
