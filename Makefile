@@ -9,7 +9,7 @@ test: .venv-test/installed
 	.venv-test/bin/ruff check
 	.venv-test/bin/ruff format --check
 	.venv-test/bin/mypy
-	.venv-test/bin/pytest -q -n 2 --dist loadfile
+	.venv-test/bin/pytest -q -n 2 --dist loadfile --durations=15
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
