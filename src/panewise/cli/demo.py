@@ -2,9 +2,7 @@
 
 import ast
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from panewise.cli import options as o
 from panewise.errors import UsageError, did_you_mean
@@ -20,15 +18,9 @@ _DEMOS = ("top_searches", "cpu_average", "page_views", "vehicle_trips", "rate_li
 _FOR_A_DASHBOARD = ["100000", "20"]  # minutes to play, and how fast: it is there to be watched
 
 
-def demo(
-    context: typer.Context,
-    name: Annotated[str, typer.Argument(help="The example to run.")] = _DEMOS[0],
-    listed: Annotated[bool, typer.Option("--list", help="List the examples.")] = False,
-    source: Annotated[bool, typer.Option("--source", help="Print the example's code instead of running it.")] = False,
-    ui: o.Ui = None,
-) -> None:
-    """Run an example on generated data. By default, a live ranking of searches."""
-    if listed:
+def demo(options: dict[str, Any]) -> None:
+    name = options["name"] or _DEMOS[0]
+    if options["list"]:
         for known in _DEMOS:
             about = ast.get_docstring(ast.parse((_EXAMPLES / f"{known}.py").read_bytes())) or ""
             print(f"{known:15}{about.splitlines()[0]}")
@@ -37,13 +29,13 @@ def demo(
     if name not in _DEMOS:
         raise UsageError(f"There is no demo {name!r}.{did_you_mean(name, _DEMOS)} See: panewise demo --list")
     file = _EXAMPLES / f"{name}.py"
-    if source:
+    if options["source"]:
         print(file.read_text(encoding="utf-8"), end="")
         return
     if name == _DEMOS[0]:
-        _rank_searches(file, context.params)
+        _rank_searches(file, options)
     else:
-        o.lay_over(context.params)
+        o.lay_over(options)
         o.run_file(file, [])
 
 

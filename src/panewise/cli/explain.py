@@ -3,9 +3,7 @@
 import io
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from panewise.cli import options as o
 from panewise.errors import PanewiseError, UnknownTable, UsageError
@@ -15,36 +13,23 @@ if TYPE_CHECKING:
     from panewise.plan.node import Node
 
 
-def explain(
-    context: typer.Context,
-    query: Annotated[str | None, typer.Argument(help="A Flink SQL query, or JOB.py.", show_default=False)] = None,
-    file: o.File = None,
-    table: o.Tables = None,
-    watermark: o.Watermark = None,
-    idle: o.Idle = None,
-    tz: o.Zone = None,
-    time_unit: o.TimeUnit = None,
-    time_format: o.TimeFormat = None,
-    at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Show the windows that hold this ISO 8601 time, or time of day.")
-    ] = None,
-) -> None:
-    """Say what a job does, draw its windows, and give advice. No input is read."""
+def explain(options: dict[str, Any]) -> None:
     from panewise.plan.explain import explain
 
+    query, file = options["query"], options["file"]
     if query and not file and query.endswith((".py", ".sql")) and "\n" not in query:
         file, query = Path(query), None
     plans: list[Node] = []
-    o.lay_over(context.params, divert=plans.append)
+    o.lay_over(options, divert=plans.append)
     if file and file.suffix == ".py" and not query:
-        _collect(file, context.args, plans)
+        _collect(file, options["arguments"], plans)
     else:
         plans += _planned(o.script_of(query, file))
     if not plans:
         raise UsageError("There is nothing to explain: no query, and no stream that is printed, written or iterated.")
     for number, plan in enumerate(plans, 1):
         heading = f"Job {number} of {len(plans)}\n\n" if len(plans) > 1 else ""
-        print("\n" * (number > 1) + heading + explain(plan, at))
+        print("\n" * (number > 1) + heading + explain(plan, options["at"]))
 
 
 def _planned(script: str) -> list["Node"]:

@@ -1,105 +1,56 @@
-"""The commands. Heavy modules are imported inside them, so that `--help` is instant."""
+"""The entry point. Heavy modules are imported inside the commands, so that `--help` is instant."""
 
 import gc
 import os
+import signal
 import sys
-from pathlib import Path
-from typing import Annotated
-
-import typer
+from typing import Any
 
 from panewise.cli import options as o
 from panewise.cli.demo import demo
 from panewise.cli.explain import explain
+from panewise.cli.parser import parser
 from panewise.errors import PanewiseError, UsageError
 from panewise.runtime.notices import to_standard_error
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"panewise {version('panewise')}")
-        raise typer.Exit
-
-
-@app.callback()
-def panewise(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
-) -> None:
-    """Flink's windows and Flink SQL, with no cluster."""
-
-
-@app.command()
-def sql(
-    context: typer.Context,
-    query: o.Query = None,
-    file: o.File = None,
-    table: o.Tables = None,
-    watermark: o.Watermark = None,
-    idle: o.Idle = None,
-    tz: o.Zone = None,
-    time_unit: o.TimeUnit = None,
-    time_format: o.TimeFormat = None,
-    format: o.Format = None,
-    output: o.Output = None,
-    rejects: o.Rejects = None,
-    ui: o.Ui = None,
-    checkpoint: o.Checkpoint = None,
-    checkpoint_every: o.CheckpointEvery = None,
-    memory: o.Memory = None,
-    threads: o.Threads = None,
-    engine: o.Engine = None,
-    master: o.Master = None,
-) -> None:
-    """Run a Flink SQL query or script."""
+def sql(options: dict[str, Any]) -> None:
     from panewise.api.entry import statements
+    from panewise.cli.head_start import head_start
     from panewise.plan.node import scans
 
-    o.lay_over(context.params)
-    streams = statements(o.script_of(query, file), {})
+    o.lay_over(options)
+    streams = statements(o.script_of(options["query"], options["file"]), {})
     if not streams:
         raise UsageError("The script has no query and no INSERT, so there is nothing to run.")
     live = any(scan.source.live for stream in streams for scan in scans(stream.plan))
-    if len(streams) > 1 and (live or output or checkpoint or ui):
+    if len(streams) > 1 and (live or options["output"] or options["checkpoint"] or options["ui"]):
         raise UsageError(
             f"The script has {len(streams)} queries. They run one after another, so they cannot share a live input, "
             "--output, --checkpoint or --ui. Run each as its own job."
         )
     for stream in streams:
+        head_start(stream.plan)
         stream.write()
 
 
-@app.command(context_settings={"allow_extra_args": True})
-def run(
-    context: typer.Context,
-    job: Annotated[Path, typer.Argument(help="A Python file. Its own arguments go after --.", show_default=False)],
-    table: o.Tables = None,
-    watermark: o.Watermark = None,
-    idle: o.Idle = None,
-    tz: o.Zone = None,
-    time_unit: o.TimeUnit = None,
-    time_format: o.TimeFormat = None,
-    format: o.Format = None,
-    output: o.Output = None,
-    rejects: o.Rejects = None,
-    ui: o.Ui = None,
-    checkpoint: o.Checkpoint = None,
-    checkpoint_every: o.CheckpointEvery = None,
-    memory: o.Memory = None,
-    threads: o.Threads = None,
-    engine: o.Engine = None,
-    master: o.Master = None,
-) -> None:
-    """Run a Python job. The options win over what the job says; --table NAME=SOURCE redirects read("NAME")."""
-    o.lay_over(context.params)
-    o.run_file(job, context.args)
+def run(options: dict[str, Any]) -> None:
+    o.lay_over(options)
+    o.run_file(options["job"], options["arguments"])
 
 
-app.command(context_settings={"allow_extra_args": True})(explain)
-app.command()(demo)
+def _dispatch(words: list[str]) -> None:
+    cut = words.index("--") if "--" in words and words[0] != "sql" else len(words)
+    top = parser()
+    options = vars(top.parse_args(words[:cut])) | {"arguments": words[cut + 1 :]}
+    if options["version"]:
+        from importlib.metadata import version
+
+        print(f"panewise {version('panewise')}")
+    elif options["command"]:
+        {"sql": sql, "run": run, "explain": explain, "demo": demo}[options["command"]](options)
+    else:
+        top.print_help()
 
 
 def main() -> None:
@@ -107,12 +58,14 @@ def main() -> None:
     gc.set_threshold(50_000)  # importing makes many objects and no garbage
     sys.setswitchinterval(0.001)  # a result passes through four threads on its way out
     try:
-        app()
+        _dispatch(sys.argv[1:])
+        sys.stdout.flush()
     except PanewiseError as error:
         to_standard_error(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    except SystemExit as leaving:
-        # Typer ends quietly when a reader such as `head` has had enough, but calls it a failure.
-        sys.exit(0 if isinstance(leaving.__context__, BrokenPipeError) else leaving.code)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # so that the flush at exit stays quiet
     finally:
         gc.freeze()  # spares the interpreter a last, useless collection

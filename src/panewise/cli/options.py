@@ -1,57 +1,14 @@
-"""The options that the commands share, and what they lay over a job."""
+"""Laying a command's options over a job, and running the file or script that it names."""
 
 import runpy
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from panewise.api.lingering import lingering
 from panewise.errors import UsageError
 from panewise.runtime.notices import to_standard_error
-
-
-def _option(name: str, metavar: str, panel: str, text: str, *aliases: str) -> Any:
-    return typer.Option(name, *aliases, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
-
-
-Query = Annotated[str | None, typer.Argument(help="A Flink SQL query or script.", show_default=False)]
-File = Annotated[Path | None, _option("--file", "FILE", "Input", "Read the SQL from this file.", "-f")]
-Tables = Annotated[
-    list[str] | None,
-    _option("--table", "NAME=SOURCE", "Input", "A path, glob, -, tcp://HOST:PORT or kafka://HOST:PORT/TOPIC.", "-t"),
-]
-Watermark = Annotated[
-    str | None,
-    _option("--watermark", "DURATION", "Input", "How long to wait for stragglers, in tables that do not say."),
-]
-Idle = Annotated[
-    str | None, _option("--idle", "DURATION", "Input", "Close windows when the input is silent this long.")
-]
-Zone = Annotated[str | None, _option("--tz", "ZONE", "Input", "The job's time zone. By default, UTC.")]
-TimeUnit = Annotated[str | None, _option("--time-unit", "s|ms|us|ns", "Input", "The unit of numeric times.")]
-TimeFormat = Annotated[
-    str | None, _option("--time-format", "PATTERN", "Input", "How dates are written, as in %d/%m/%Y.")
-]
-Format = Annotated[str | None, _option("--format", "table|jsonl|csv|parquet", "Output", "How to write the results.")]
-Output = Annotated[
-    str | None,
-    _option("--output", "TARGET", "Output", "FILE, DIR/, sqlite://, postgresql://, redis:// or kafka://.", "-o"),
-]
-Rejects = Annotated[Path | None, _option("--rejects", "FILE", "Output", "Where to keep late and unreadable rows.")]
-Ui = Annotated[str | None, _option("--ui", "PORT", "Output", "Serve a live dashboard and /metrics on this port.")]
-Checkpoint = Annotated[Path | None, _option("--checkpoint", "DIR", "Running", "Save state here, and resume from it.")]
-CheckpointEvery = Annotated[
-    str | None, _option("--checkpoint-every", "DURATION", "Running", "By default, every second.")
-]
-Memory = Annotated[
-    str | None, _option("--memory", "SIZE", "Running", "Move state to disk to stay within this, as in 1GB.")
-]
-Threads = Annotated[int | None, _option("--threads", "N", "Running", "By default, one for each core.")]
-Engine = Annotated[str | None, _option("--engine", "local|spark", "Running", "Where to run.")]
-Master = Annotated[str | None, _option("--master", "URL", "Running", "The Spark master.")]
 
 _READING = ("watermark", "idle", "tz", "time_unit", "time_format")
 _SETTINGS = ("rejects", "ui", "checkpoint", "checkpoint_every", "memory", "threads", "engine", "master")

@@ -1,13 +1,14 @@
 """How kernels are compiled. They allocate nothing, so Numba's reference counting is left out."""
 
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils, event
+from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
+
+from panewise.kernels.cache import keep_on_disk
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -19,32 +20,10 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 AHEAD = 12  # how many rows ahead to prefetch
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Explains the pause, the one time that kernels are not found in the cache."""
-
-    has_spoken = False
-    sequel = "later runs will start at once"
-
-    def on_start(self, compiling: Any) -> None:
-        if not self.has_spoken and compiling.data["dispatcher"].py_func.__module__.startswith(__package__):
-            self.has_spoken = True
-            print(f"panewise: compiling for this machine; {self.sequel}", file=sys.stderr, flush=True)
-
-    def on_end(self, compiling: Any) -> None:
-        pass
-
-
-_ANNOUNCER = _Announcer()
-event.register("numba:compile", _ANNOUNCER)
-
-
 def kernel(function: _Function) -> _Function:
     """A loop that Python calls. It is compiled on first use, kept on disk, and runs without the GIL."""
     compiled = njit(nogil=True, **_OPTIONS)(function)
-    try:
-        compiled.enable_caching()
-    except RuntimeError:  # neither the package's folder nor the user's home can be written to
-        _ANNOUNCER.sequel = "set NUMBA_CACHE_DIR to a folder that can be written to, and this is done only once"
+    keep_on_disk(compiled)
     return cast(_Function, compiled)
 
 

@@ -32,22 +32,25 @@ from panewise.kernels.tape import (
 
 @kernel
 def run(
-    panes: Panes, tape: Tape, keys: Ints, firsts: Ints, lasts: Ints, dues: Ints, expiries: Ints, start: int,
+    panes: Panes, tape: Tape, keys: Ints, firsts: Ints, lasts: Ints, dues: Ints, expiries: Ints | None, start: int,
     ending: bool, skipped: Ints,
 ) -> int:  # fmt: skip
     """Take rows from `start` on, until the tape is full. Returns where to go on from: past `len(keys)` when done.
 
     `dues` and `expiries` give the watermark before each row, and after the last, as window numbers. Rows that no window
     takes are listed in `skipped`.
+
+    Without allowed lateness `expiries` is None, and the code for late rows is not even compiled.
     """
     cells, buckets, at = panes.cells, panes.buckets, panes.at
     header = 0
     for row in range(start, len(keys) + 1):
-        while dues[row] > at.due or expiries[row] > at.expired:
+        expired = dues[row] if expiries is None else expiries[row]
+        while dues[row] > at.due or expired > at.expired:
             if is_full(tape):
                 return row
             advance(panes, tape, dues[row], ending and row == len(keys))
-            drop(panes, tape, min(expiries[row], at.due))
+            drop(panes, tape, min(expired, at.due))
             header = 0
         if row == len(keys):
             break
@@ -77,7 +80,7 @@ def run(
                 if held == 0:
                     enter(panes.keys, panes.listed, at, key)
                 _straggle(panes, tape, row, cell)
-            if at.expired < at.due and not at.restoring:
+            if expiries is not None and at.expired < at.due and not at.restoring:
                 _fire_again(panes, tape, row, cell)
     return len(keys) + 1
 

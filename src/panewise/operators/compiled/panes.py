@@ -99,7 +99,7 @@ class PaneWindows(TapedOperator):
     ) -> Iterator[tuple[Columns | None, Ints]]:
         """Run the kernel, with `marks` before each row and after the last. Yields aggregates with their windows."""
         dues = self._dues(marks)
-        expiries = self._dues(marks - self._lateness_ms) if self._lateness_ms else dues
+        expiries = self._dues(marks - self._lateness_ms) if self._lateness_ms else None
         firsts, lasts, ending = frozen(firsts), frozen(lasts), bool(marks[-1] >= FOREVER)
         self._skipped = np.empty(len(keys), np.int64)
         self._panes.at["skipped"] = row = 0
