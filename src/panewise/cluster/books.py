@@ -11,7 +11,7 @@ from typing import Any
 from panewise.cluster.file_inputs import RECEIPT, FolderInput, SplitInput
 from panewise.cluster.fragments import BOOKS
 from panewise.cluster.inputs import Input, Site
-from panewise.errors import CheckpointError, UnknownColumn
+from panewise.errors import UnknownColumn
 from panewise.operators.contract import Original
 from panewise.runtime.notices import Notices
 from panewise.runtime.rejects import Reject, Rejects
@@ -31,14 +31,8 @@ class Books:
         self.manifest |= {"books": dict.fromkeys(BOOKS, 0), "absent": {}}
 
     def load(self) -> None:
-        if (manifest := self._store.load()) is None:
+        if (manifest := self._store.load(self.manifest["job"])) is None:
             return
-        for saved, step in itertools.zip_longest(manifest["job"], self.manifest["job"], fillvalue="(nothing)"):
-            if saved != step:
-                raise CheckpointError(
-                    f"The checkpoint in {self._store.folder} is of a different job.\n  It had:  {saved}\n"
-                    f"  This has: {step}\nRestore the old query, or use a new checkpoint folder."
-                )
         self.manifest = manifest
         self._rejects.restore(manifest["rejects"], replaying=True)
 

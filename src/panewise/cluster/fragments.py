@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from panewise.cluster.blobs import blob_of, opened, stage_from, stage_json
+from panewise.cluster.blobs import blob_of, opened
 from panewise.cluster.envelopes import Envelope, Outbox
 from panewise.cluster.inboxes import FromGroups, FromReaders, Inbox
 from panewise.cluster.inputs import Stretch
@@ -26,6 +26,7 @@ from panewise.runtime.endpoints import Piece
 from panewise.runtime.rejects import Reject
 from panewise.runtime.settings import Settings
 from panewise.runtime.stage import NO_COLUMNS
+from panewise.runtime.stage_format import stage_from, stage_json
 from panewise.runtime.status import Summary
 from panewise.windows.grid import FOREVER, NEVER
 
@@ -151,7 +152,7 @@ class Group(Fragment):
             if port.node in self._own
         }
         for node, stage in zip(self._own, saved.get("stages", ()), strict=False):
-            self.stages[node].restore(stage_from(stage, tables))
+            self.stages[node].restore(stage_from(stage, lambda entry: tables[entry["index"]]))
 
     def _inbox(self, port: Port, saved: dict[str, Any]) -> Inbox:
         before = self._job.levels.places[port.source]
@@ -184,11 +185,17 @@ class Group(Fragment):
 
     def state(self) -> bytes:
         tables: list[pa.Table] = []
+
+        def keep(table: pa.Table) -> dict[str, Any]:
+            tables.append(table)
+            return {"index": len(tables) - 1}
+
+        states = [self.stages[node].save(whole=True) for node in self._own]
         saved = {
             "format": _FORMAT,
             "job": self._identity,
             "open": super().summary().open,
             "inboxes": {number: inbox.saved() for number, inbox in self._inboxes.items()},
-            "stages": [stage_json(self.stages[node].save(whole=True), tables) for node in self._own],
+            "stages": [stage_json(replace(state, counts={}), keep, {}) for state in states],
         }
         return blob_of(saved, tables)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from panewise.cluster.blobs import schema_from, schema_text
 from panewise.cluster.envelopes import Envelope, widened
 from panewise.cluster.inputs import Input
 from panewise.cluster.tide import Tide
 from panewise.columns.arrays import Ints, column_of, empty_rows, frozen
+from panewise.columns.schema import schema_from, schema_text
 from panewise.columns.values import batch_of
 from panewise.operators.contract import NO_INTS, Batch, Original
 from panewise.plan.stamp import Stamp

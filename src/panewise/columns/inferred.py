@@ -1,6 +1,5 @@
 """Readers for columns whose type follows from their use and their values."""
 
-import base64
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ import pyarrow as pa
 from panewise.columns import times as time
 from panewise.columns.arrays import bytes_of, column_of, true_of, valid_of, values_of
 from panewise.columns.reader import Draft, Findings, Reader, as_text, within_limit
-from panewise.columns.schema import Use
+from panewise.columns.schema import Use, schema_from, schema_text
 from panewise.columns.values import (
     BARE,
     MIXED,
@@ -152,12 +151,12 @@ class ValueReader(Reader):
         self._members: dict[str, Reader] = {}  # of objects by name, or of arrays under ""
 
     def state(self) -> dict[str, Any]:
-        kind = base64.b64encode(pa.schema([("", self._kind)]).serialize()).decode()
+        kind = schema_text(pa.schema([("", self._kind)]))
         return {**self.learnt, "type": kind, "members": [[n, reader.state()] for n, reader in self._members.items()]}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self._kind = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.learnt.pop("type")))).field(0).type
+        self._kind = schema_from(self.learnt.pop("type")).field(0).type
         for name, inner in self.learnt.pop("members"):
             self._member(name).restore(inner)
 

@@ -1,5 +1,6 @@
 """Finding columns, and saying what a job needs of them."""
 
+import base64
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -80,6 +81,15 @@ class Needs:
 
 
 EVERYTHING = Needs(rest=True)
+
+
+def schema_text(schema: pa.Schema) -> str:
+    """A schema in a form that JSON can hold."""
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def schema_from(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
 
 
 def derived(text: str) -> str:

@@ -204,6 +204,7 @@ def members_from(
     return [column_from(_name(key), [row.get(key) for row in rows]) for key in keys] + surplus
 
 
+@lru_cache(maxsize=4096, typed=True)
 def _name(key: Any) -> str:
     return str(key).encode(errors="backslashreplace").decode()
 

@@ -38,7 +38,7 @@ class Layout(NamedTuple):
     zone: str | None  # the zone in which to show the rows' times; None if they are zoneless
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed, but freezing it would triple the time to make one
 class Batch:
     """Rows in arrival order, and the passing of time. With no rows, it only passes time.
 

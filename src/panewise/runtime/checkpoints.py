@@ -1,6 +1,5 @@
 """Checkpoints: the state of a dataflow, saved together with the results that it has not yet published."""
 
-import base64
 import itertools
 import os
 import time
@@ -14,14 +13,12 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.errors import CheckpointError, OutputError
-from panewise.operators.contract import Layout, Snapshot
-from panewise.operators.portable import pack, unpack
 from panewise.plan.node import walk
 from panewise.runtime.dataflow import SavedJob
 from panewise.runtime.driver import Driver, wall_clock_ms
 from panewise.runtime.endpoints import Sink, Writer
 from panewise.runtime.outlet import Outlet
-from panewise.runtime.stage import StageState
+from panewise.runtime.stage_format import stage_from, stage_json
 from panewise.runtime.store import ArrowFile, FileEntry, Store
 
 _MOST_JOURNALS = 256  # checkpoints between whole snapshots, which bounds the manifest and the time to restore
@@ -61,16 +58,10 @@ class Checkpoints(Outlet):
 
     def _begin(self, job: list[str]) -> None:
         flow = self._driver.flow
-        if (manifest := self._store.load()) is None:
+        if (manifest := self._store.load(job)) is None:
             with self._writing():  # the job's id must be durable before any output carries it
                 self._commit({**self._manifest, "rejects": flow.rejects.state()})
             return
-        for saved, step in itertools.zip_longest(manifest["job"], job, fillvalue="(nothing)"):
-            if saved != step:
-                raise CheckpointError(
-                    f"The checkpoint in {self._store.folder} is of a different job.\n  It had:  {saved}\n"
-                    f"  This has: {step}\nRestore the old query, or use a new checkpoint folder."
-                )
         # A relative path reads the same from any folder. Moving the output along with the checkpoint changes nothing.
         then, now = manifest.get("place"), self._manifest.get("place")
         if then and now and set(then).isdisjoint(now):
@@ -80,7 +71,9 @@ class Checkpoints(Outlet):
             )
         self._manifest, self.job_id = {**manifest, "place": now}, manifest["id"]
         if manifest["epoch"]:
-            flow.restore(SavedJob(manifest["shared"], [self._read_stage(stage) for stage in manifest["stages"]]))
+            flow.restore(
+                SavedJob(manifest["shared"], [stage_from(stage, self._store.table) for stage in manifest["stages"]])
+            )
             if all(inlet.ended for inlet in flow.inlets):
                 flow.notices(f"this job has finished. To run it afresh, remove {self._store.folder} and the output")
         else:
@@ -141,7 +134,10 @@ class Checkpoints(Outlet):
     def _write(self, saved: SavedJob) -> None:
         with self._writing():
             before: Iterator[dict[str, Any]] = itertools.chain(self._manifest["stages"], itertools.repeat({}))
-            stages = [self._write_stage(state, earlier) for state, earlier in zip(saved.stages, before, strict=False)]
+            stages = [
+                stage_json(state, self._store.write, earlier)
+                for state, earlier in zip(saved.stages, before, strict=False)
+            ]
             results, self._staging = [file.seal() for file in self._staging], []
             epoch = self._manifest["epoch"] + 1
             self._commit(
@@ -164,37 +160,3 @@ class Checkpoints(Outlet):
         ]
         self._store.commit(manifest)
         self._manifest = manifest
-
-    def _write_stage(self, state: StageState, earlier: dict[str, Any]) -> dict[str, Any]:
-        stage = dict(earlier)
-        if state.snapshot is not None:
-            tables = {name: self._store.write(table) for name, table in state.snapshot.tables.items()}
-            stage = {"shared": state.snapshot.shared, "tables": tables, "journal": []}
-        for (side, layout), entries in itertools.groupby(state.journal, lambda entry: (entry[0], entry[1].layout)):
-            journal = pack([batch for _, batch in entries])
-            stage["journal"] = [*stage["journal"], {**self._store.write(journal), "side": side, "zone": layout.zone}]
-        layouts = [
-            layout and [base64.b64encode(layout.schema.serialize()).decode(), layout.zone] for layout in state.layouts
-        ]
-        return {
-            **stage,
-            "layouts": layouts,
-            "absent": state.absent,
-            "watermarks": state.watermarks,
-            "counts": state.counts,
-        }
-
-    def _read_stage(self, stage: dict[str, Any]) -> StageState:
-        layouts = [
-            layout and Layout(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(layout[0]))), layout[1])
-            for layout in stage["layouts"]
-        ]
-        snapshot = Snapshot(
-            stage["shared"], {name: self._store.table(entry) for name, entry in stage["tables"].items()}
-        )
-        journal = [
-            (entry["side"], batch)
-            for entry in stage["journal"]
-            for batch in unpack(self._store.table(entry), entry["zone"])
-        ]
-        return StageState(layouts, stage["absent"], stage["watermarks"], stage["counts"], snapshot, journal)

@@ -100,7 +100,7 @@ class Dataflow:
     def settle(self) -> Iterator[pa.RecordBatch]:
         """Do the work that operators with state on disk have put off."""
         for node, stage in self.stages.items():
-            for result in stage.settle():
+            for result in stage.settle() if stage.operator and not stage.operator.settled else ():
                 yield from self._flow(node, result)
 
     def watermark_of(self, inlet: Inlet) -> int:

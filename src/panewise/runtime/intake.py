@@ -42,6 +42,7 @@ class Intake:
         )
         self._readers: dict[str, Reader] = {}
         self._names: list[str] = []  # of the batches' columns
+        self._order: list[str] = []
         self._types: list[pa.DataType] = []
         self._schema = pa.schema([])
         self._layout: tuple[pa.Schema, list[tuple[int, str, pa.Field, Reader]]] | None = None  # of the last piece
@@ -77,8 +78,9 @@ class Intake:
             drafts = {self._spelling(name, parsed.rows.schema): draft for name, draft in drafts.items()}
             self._names = within_limit(self._names, {name: draft.column for name, draft in drafts.items()}, findings)
         # The strictest columns go first, so that a row that they refuse has no say in the others' types.
-        order = sorted(self._names, key=lambda name: -(self._needs.use_of(name) or 0))
-        settled = {name: self._column(name, drafts.get(name), parsed, findings) for name in order}
+        if len(self._order) != len(self._names):
+            self._order = sorted(self._names, key=lambda name: -(self._needs.use_of(name) or 0))
+        settled = {name: self._column(name, drafts.get(name), parsed, findings) for name in self._order}
         columns = [settled[name] for name in self._names]
         if (types := [column.type for column in columns]) != self._types:
             self._types, self._schema = types, pa.schema(map(self._field, self._names, types))
@@ -94,6 +96,7 @@ class Intake:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.read, self._names = state["read"], list(state["columns"])
+        self._order = []
         for name, saved in state["readers"].items():
             if reader := self._reader(name):
                 reader.restore(saved)

@@ -4,6 +4,7 @@ A checkpoint takes effect when its manifest is renamed into place, after every f
 """
 
 import fcntl
+import itertools
 import json
 import re
 import uuid
@@ -82,8 +83,8 @@ class Store:
     def close(self) -> None:
         self._lock.close()
 
-    def load(self) -> dict[str, Any] | None:
-        """The manifest, with every file that it names verified; None in a new folder."""
+    def load(self, job: list[str]) -> dict[str, Any] | None:
+        """The manifest of the job with these steps, with every file that it names verified; None in a new folder."""
         if not self._manifest.exists():
             if self._files.exists():  # made only after the first manifest
                 raise self._damaged("manifest.json is missing")
@@ -101,6 +102,12 @@ class Store:
             intact = False
         if not intact:
             raise self._damaged("manifest.json fails its checksum")
+        for saved, step in itertools.zip_longest(manifest["job"], job, fillvalue="(nothing)"):
+            if saved != step:
+                raise CheckpointError(
+                    f"The checkpoint in {self.folder} is of a different job.\n  It had:  {saved}\n"
+                    f"  This has: {step}\nRestore the old query, or use a new checkpoint folder."
+                )
         for entry in manifest["files"]:
             self._verify(entry)
         return manifest

@@ -17,6 +17,7 @@ from panewise.windows.durations import Span
 # Watermarks before any row and after the last. They leave room to add any duration without overflow.
 NEVER = -(2**55)
 FOREVER = 2**55
+_FEW_TIMES = 256
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class _Ruler:
     def index(self, times_ms: Ints) -> Ints:
         """The last tick at or before each time."""
         shifted = times_ms - self.offset_ms if self.offset_ms else times_ms
+        if not self.step.months and len(shifted) < _FEW_TIMES:
+            return shifted // self.step.ms
         if not self.step.months:
             # Exact for the 285,000 years that fit a float's 53 bits, and several times as fast as integer division.
             steps = shifted / self.step.ms

@@ -52,10 +52,6 @@ class Windowing:
             return pa.timestamp("ms")
         return pa.timestamp("ms", (isinstance(self.kind, Aligned) and self.kind.tz) or zone)
 
-    def replaces_type(self, zone: str | None) -> pa.DataType:
-        """The type of REPLACES: the bounds of a session's results that this one supersedes, in order of start."""
-        return pa.list_(pa.struct([(START, self.bound_type(zone)), (END, self.bound_type(zone))]))
-
     def __str__(self) -> str:
         parts = [f"{self.kind}" + (f" per {', '.join(self.keys)}" if self.keys else "")]
         parts += [f"{name} {value}" for name in ("trigger", "evictor", "ttl") if (value := getattr(self, name))]

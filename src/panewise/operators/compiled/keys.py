@@ -59,18 +59,8 @@ class Dictionary:
                 interning.rehash(old, self._table, self._seed)
             firsts = np.empty(min(len(self._table) // 2 - known, len(column)), np.int64)
             kept = self._strings.arrays() if self._strings else NO_STRINGS
-            done, new = interning.intern(
-                prints[start:],
-                valid[start:],
-                offsets[start:],
-                data,
-                self._table,
-                self._seed,
-                known,
-                *kept,
-                numbers[start:],
-                firsts,
-            )
+            rest = (prints[start:], valid[start:], offsets[start:]) if start else (prints, valid, offsets)
+            done, new = interning.intern(*rest, data, self._table, self._seed, known, *kept, numbers[start:], firsts)
             if new and self._strings:
                 self._strings.add(offsets, data, firsts[:new] + start)
             elif new:

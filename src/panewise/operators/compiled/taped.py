@@ -48,6 +48,7 @@ class TapedOperator(Operator):
     def __init__(self, windowing: Windowing, layout: Layout, ledger: Ledger) -> None:
         self._windowing, self._layout, self._ledger = windowing, layout, ledger
         self._key_fields = [find(layout.schema, key) for key in windowing.keys]
+        self._key_indices = [layout.schema.get_field_index(field.name) for field in self._key_fields]
         self._watermark, self._needed = NEVER, 0
         self._clear()
 
@@ -111,7 +112,7 @@ class TapedOperator(Operator):
         ) * slot_bytes + key_bytes
 
     def _numbers(self, rows: pa.RecordBatch) -> Ints:
-        return self._keys.numbers([rows[field.name] for field in self._key_fields], len(rows))
+        return self._keys.numbers([rows.column(index) for index in self._key_indices], len(rows))
 
     def _reserve(self, slots: int, lines: int) -> int:
         """Make room on the tape for so many more slots and lines. Returns how many slots there may then be."""

@@ -1,6 +1,5 @@
 """Rows as users' functions take and make them: dicts."""
 
-import base64
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -9,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from panewise.columns.schema import is_derived, is_mostly_numbers
+from panewise.columns.schema import is_derived, is_mostly_numbers, schema_from, schema_text
 from panewise.errors import FunctionError
 from panewise.operators.functions.values import column_from, isolated, values_from
 from panewise.windows.aggregates import Row
@@ -97,10 +96,10 @@ class ResultColumns:
 
     def state(self) -> str:
         """The types so far, as text for a snapshot."""
-        return base64.b64encode(pa.schema(self.types).serialize()).decode()
+        return schema_text(pa.schema(self.types))
 
     def restore(self, state: str) -> None:
-        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(state)))
+        schema = schema_from(state)
         self.types = {column.name: column.type for column in schema}
 
 

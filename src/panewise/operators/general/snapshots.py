@@ -1,6 +1,5 @@
 """The general operator's state as tables: `windows`, `rows` (each once, however many windows hold it), `key_state`."""
 
-import base64
 import pickle
 from collections.abc import Sequence
 from operator import attrgetter
@@ -8,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from panewise.columns.schema import schema_from, schema_text
 from panewise.errors import FunctionError
 from panewise.operators.contract import Snapshot, key_names
 from panewise.operators.functions.interpreted import Builtin
@@ -62,7 +62,7 @@ class Saver:
             columns["held"] = _pickled([window.held for window in windows])
         tables["windows"] = self._table([window.key for window in windows], columns)
         clocks = {name: getattr(self._scope, name) for name in _CLOCKS}
-        return Snapshot(shared | clocks | {"schema": base64.b64encode(self._schema.serialize()).decode()}, tables)
+        return Snapshot(shared | clocks | {"schema": schema_text(self._schema)}, tables)
 
     def _table(self, keys: Sequence[Any], columns: dict[str, pa.Array]) -> pa.Table:
         return pa.Table.from_arrays([*self._keys.columns(keys), *columns.values()], [*self._key_names, *columns])
@@ -109,7 +109,7 @@ class Saver:
             if window.expires_ms is not None:
                 scope.expiries.book(window, window.expires_ms)
             self._assigner.insert(window)
-        self._widen(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(snapshot.shared["schema"]))))
+        self._widen(schema_from(snapshot.shared["schema"]))
 
     def _read(self, table: pa.Table) -> list[tuple[Any, dict[str, Any]]]:
         found: list[tuple[Any, dict[str, Any]]] = []

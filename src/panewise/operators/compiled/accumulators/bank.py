@@ -52,6 +52,8 @@ class Bank:
             ]
             for name, (_, measure) in self._parts.items()
         }
+        used = {column for columns in self._operands.values() for column in columns if column}
+        self._indices: dict[str | None, int] = {column: schema.get_field_index(column) for column in used}
 
     def _part(self, measure: Measure, make: Callable[[], Accumulator], name: str = "") -> tuple[str, Any]:
         name = name or str(measure)
@@ -127,8 +129,9 @@ class Bank:
     def lift(self, rows: pa.RecordBatch) -> list[Any]:
         """Rows as each accumulator takes them."""
         first, self.arrivals = self.arrivals, self.arrivals + len(rows)
+        columns = {name: rows.column(index) for name, index in self._indices.items()}
         return [
-            part.lift(Operands(rows, first, *(rows[column] if column else None for column in self._operands[name])))
+            part.lift(Operands(rows, first, *map(columns.get, self._operands[name])))
             for name, (part, _) in self._parts.items()
         ]
 
