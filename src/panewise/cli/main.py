@@ -42,7 +42,10 @@ def run(options: dict[str, Any]) -> None:
 def _dispatch(words: list[str]) -> None:
     cut = words.index("--") if "--" in words and words[0] != "sql" else len(words)
     top = parser()
-    options = vars(top.parse_args(words[:cut])) | {"arguments": words[cut + 1 :]}
+    known, others = top.parse_known_args(words[:cut])
+    if others and (known.command not in ("run", "explain") or any(word.startswith("-") for word in others)):
+        top.error(f"unrecognized arguments: {' '.join(others)}")
+    options = vars(known) | {"arguments": others + words[cut + 1 :]}
     if options["version"]:
         from importlib.metadata import version
 

@@ -16,7 +16,7 @@ from panewise.errors import CheckpointError, OutputError
 from panewise.plan.node import walk
 from panewise.runtime.dataflow import SavedJob
 from panewise.runtime.driver import Driver, wall_clock_ms
-from panewise.runtime.endpoints import Sink, Writer
+from panewise.runtime.endpoints import Sink, StagingWriter, Writer
 from panewise.runtime.outlet import Outlet
 from panewise.runtime.stage_format import stage_from, stage_json
 from panewise.runtime.store import ArrowFile, FileEntry, Store
@@ -34,7 +34,7 @@ class _Staged:
 
 
 class Checkpoints(Outlet):
-    """Stages results on disk, and lets the writer publish them only once a checkpoint has recorded them.
+    """Stages results on disk, unless the writer can, and has them published only once a checkpoint records them.
 
     A restart publishes the last checkpoint's results again, which writers take as a no-op if they have them.
     """
@@ -48,6 +48,7 @@ class Checkpoints(Outlet):
         super().__init__()
         job = [*map(str, walk(driver.flow.root)), f"write to {sink or 'the caller'}"]
         self._manifest: dict[str, Any] = {"job": job, "id": self.job_id, "epoch": 0, "stages": [], "results": []}
+        self._manifest["sealed"] = None
         if place := sink and sink.place():
             self._manifest["place"] = [os.path.abspath(place), os.path.relpath(place, folder)]
         try:
@@ -70,6 +71,7 @@ class Checkpoints(Outlet):
                 "Run it from the same working directory as before, or use a new checkpoint folder."
             )
         self._manifest, self.job_id = {**manifest, "place": now}, manifest["id"]
+        self.sealed = manifest["sealed"]
         if manifest["epoch"]:
             flow.restore(
                 SavedJob(manifest["shared"], [stage_from(stage, self._store.table) for stage in manifest["stages"]])
@@ -123,6 +125,9 @@ class Checkpoints(Outlet):
             ) from error
 
     def _take(self, rows: pa.RecordBatch) -> None:
+        if isinstance(self._writer, StagingWriter):
+            self._writer.stage(self._manifest["epoch"] + 1, [rows])
+            return
         with self._writing():
             if not self._staging or self._staging[-1].schema != rows.schema:
                 self._staging.append(self._store.create(rows.schema))
@@ -140,14 +145,16 @@ class Checkpoints(Outlet):
             ]
             results, self._staging = [file.seal() for file in self._staging], []
             epoch = self._manifest["epoch"] + 1
-            self._commit(
-                {**self._manifest, "epoch": epoch, "shared": saved.shared, "stages": stages, "results": results}
-            )
+            self.sealed = self._writer.seal(epoch) if isinstance(self._writer, StagingWriter) else None
+            output = {"results": results, "sealed": self.sealed}
+            self._commit({**self._manifest, "epoch": epoch, "shared": saved.shared, "stages": stages, **output})
         self._driver.checkpointed_at = wall_clock_ms()
         self._publish()
         self._busy = False
 
     def _publish(self) -> None:
+        if self.sealed and isinstance(self._writer, StagingWriter):
+            self._writer.reveal(self.sealed)
         if self._manifest["results"] and self._writer:
             self._writer.publish(self._manifest["epoch"], _Staged(self._store, self._manifest["results"]))
             with self._writing():

@@ -97,6 +97,7 @@ class Delivery:
     live: bool
     control: Control
     folder: Path | None = None  # with checkpoints, a folder of the sink's own that outlives a crash
+    sealed: dict[str, Any] | None = None  # what `StagingWriter.seal` gave for the checkpoint that the job resumes
 
 
 class Writer(ABC):
@@ -121,6 +122,26 @@ class Writer(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release everything, whether or not the job finished."""
+
+
+class StagingWriter(Writer):
+    """One that can keep results out of sight itself, which saves a checkpoint from writing them a second time."""
+
+    @abstractmethod
+    def stage(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        """Write some of an epoch's results where no reader sees them."""
+
+    @abstractmethod
+    def seal(self, epoch: int) -> dict[str, Any]:
+        """Make the staged results durable. Returns JSON from which to reveal them, now or after a crash."""
+
+    @abstractmethod
+    def reveal(self, sealed: dict[str, Any]) -> None: ...
+
+    def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        if epoch > (self.published() or 0):
+            self.stage(epoch, results)
+            self.reveal(self.seal(epoch))
 
 
 class Sink(ABC):

@@ -51,7 +51,12 @@ class Execution:
             cleanup.callback(self._sum_up)
             if sink:
                 delivery = Delivery(
-                    flow.root.shape, outlet.job_id, driver.live, self.control, folder and folder / "output"
+                    flow.root.shape,
+                    outlet.job_id,
+                    driver.live,
+                    self.control,
+                    folder and folder / "output",
+                    outlet.sealed,
                 )
                 outlet.attach(sink.open(delivery))
             results = driver.results(outlet.at_rest)

@@ -6,12 +6,13 @@ import time
 import uuid
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from panewise.runtime.endpoints import Writer
 
-_QUEUED = 8
+_QUEUED = 24
 _GATHERED_BYTES = 16 << 20
 
 
@@ -60,6 +61,7 @@ class Outlet:
 
     def __init__(self) -> None:
         self.job_id = uuid.uuid4().hex
+        self.sealed: dict[str, Any] | None = None
         self._writer: Writer | None = None
         self._gathered: list[pa.RecordBatch] = []
         self._gathered_bytes = self._epoch = 0

@@ -1,5 +1,6 @@
 """Sinks for one file and for a folder of part files. Nothing is ever seen half-written under its final name."""
 
+import copy
 import hashlib
 import re
 import shutil
@@ -15,7 +16,7 @@ from panewise.connectors.encoders.base import Format, Notice
 from panewise.connectors.sinks.journal import Journal
 from panewise.errors import OutputError
 from panewise.runtime import disk
-from panewise.runtime.endpoints import Delivery, Sink, Writer
+from panewise.runtime.endpoints import Delivery, Sink, StagingWriter, Writer
 
 
 @contextmanager
@@ -85,12 +86,13 @@ class FileSink(Sink):
             return FileWriter(target, self.format, delivery)
 
 
-class FileWriter(Writer):
+class FileWriter(StagingWriter):
     """With checkpoints, the journal holds the draft's length after each epoch; a restart cuts off what follows."""
 
     def __init__(self, target: Path, format: Format, delivery: Delivery) -> None:
         self._target, self._notice = target, delivery.control.notice
         self._journal = journal = Journal(delivery.folder)
+        journal.catch_up(delivery.sealed)
         self._path = target.with_name(f".{target.name[:40]}.{_tag(delivery.job_id)}.tmp")
         self._draft: _Draft | None = None
         self._begun = bool(journal.entries)  # whether the journal may speak of the draft
@@ -112,18 +114,26 @@ class FileWriter(Writer):
     def published(self) -> int | None:
         return self._journal.epoch if self._journal.durable else None
 
-    def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
-        if self._draft is None or epoch <= self._journal.epoch:
-            return
+    def stage(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
         self._begun = True
         with explained(self._target):
+            if self._draft:
+                self._draft.encoder.write(results)
+
+    def seal(self, epoch: int) -> dict[str, Any]:
+        if self._draft is None:
+            return {"epoch": epoch}
+        with explained(self._target):
             encoder, file = self._draft.encoder, self._draft.file
-            encoder.write(results)
             if self._journal.durable:
                 encoder.flush()
                 file.flush()
                 disk.sync(self._path)
-            self._journal.save(epoch=epoch, length=file.tell(), memory=encoder.memory)
+            return {"epoch": epoch, "length": file.tell(), "memory": copy.deepcopy(encoder.memory)}
+
+    def reveal(self, sealed: dict[str, Any]) -> None:
+        with explained(self._target):
+            self._journal.catch_up(sealed)
 
     def finish(self) -> None:
         self._begun = True
@@ -164,7 +174,7 @@ class PartsSink(Sink):
             return _PartsWriter(self, delivery)
 
 
-class _PartsWriter(Writer):
+class _PartsWriter(StagingWriter):
     """One part for each epoch. The journal is written before the rename, so readers may take parts away."""
 
     linger_s = 1.0
@@ -173,7 +183,16 @@ class _PartsWriter(Writer):
         self._sink = replace(sink, folder=sink.folder.absolute())
         self._tag, self._notice = _tag(delivery.job_id), delivery.control.notice
         self._journal = Journal(delivery.folder)
-        self._reveal()
+        self._draft: _Draft | None = None
+        self._staged_epoch = 0
+        sealed = delivery.sealed or {"epoch": 0}
+        if (
+            sealed["epoch"] > self._journal.epoch
+            and sealed["complete"]
+            and not (sink.folder / sealed["complete"]).exists()
+        ):
+            raise OutputError(f"{sink.folder / sealed['complete']} held results, and is missing. Put it back.")
+        self.reveal(sealed)
         for stale in sink.folder.glob(f".part-{self._tag}-{'[0-9]' * 12}.*"):
             stale.unlink()
 
@@ -181,38 +200,39 @@ class _PartsWriter(Writer):
         parts = self._sink.folder.glob(f"part-{self._tag}-{'[0-9]' * 12}.*")  # they outlive an old copy of the journal
         return max([self._journal.epoch, *(int(part.stem[-12:]) for part in parts)]) if self._journal.durable else None
 
-    def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
-        if epoch <= self._journal.epoch:
-            return
+    def stage(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
         with explained(self._sink):
-            complete = None
-            if not self._part(epoch).exists() and any(map(len, results)):
-                complete = self._write(self._hidden(epoch), results).name
-            self._journal.save(epoch=epoch, complete=complete)
-            self._reveal()
+            if self._draft is None and any(map(len, results)) and not self._part(epoch).exists():
+                self._draft, self._staged_epoch = _Draft(self._hidden(epoch), self._sink.format, 0, {}), epoch
+            if self._draft:
+                self._draft.encoder.write(results)
+
+    def seal(self, epoch: int) -> dict[str, Any]:
+        if self._draft is None:
+            return {"epoch": epoch, "complete": None}
+        with explained(self._sink):
+            self._journal.sync(complete := self._draft.complete(self._notice))
+            self._draft.close()
+            self._draft = None
+            self._journal.sync(self._sink.folder)
+        return {"epoch": epoch, "complete": complete.name}
+
+    def reveal(self, sealed: dict[str, Any]) -> None:
+        with explained(self._sink):
+            self._journal.catch_up(sealed)
+            name, epoch = self._journal.entries.get("complete"), self._journal.epoch
+            if name and (self._sink.folder / name).exists():
+                disk.rename(self._sink.folder / name, self._part(epoch))
+                self._journal.sync(self._sink.folder)
+                _discard(self._hidden(epoch))
+
+    def close(self) -> None:
+        if self._draft:
+            self._draft.close()
+            _discard(self._hidden(self._staged_epoch))
 
     def _part(self, epoch: int) -> Path:
         return self._sink.folder / f"part-{self._tag}-{epoch:012}.{self._sink.format.extension}"
 
     def _hidden(self, epoch: int) -> Path:
         return self._sink.folder / f".{self._part(epoch).stem}.tmp"
-
-    def _write(self, path: Path, results: Iterable[pa.RecordBatch]) -> Path:
-        draft = _Draft(path, self._sink.format, 0, {})
-        try:
-            draft.encoder.write(results)
-            self._journal.sync(complete := draft.complete(self._notice))
-        except BaseException:
-            _discard(path)
-            raise
-        finally:
-            draft.close()
-        self._journal.sync(self._sink.folder)
-        return complete
-
-    def _reveal(self) -> None:
-        name, epoch = self._journal.entries.get("complete"), self._journal.epoch
-        if name and (self._sink.folder / name).exists():
-            disk.rename(self._sink.folder / name, self._part(epoch))
-            self._journal.sync(self._sink.folder)
-            _discard(self._hidden(epoch))

@@ -26,6 +26,11 @@ class Journal:
         if self.durable:
             disk.sync(path)
 
+    def catch_up(self, entries: dict[str, Any] | None) -> None:
+        """Take the entries of an epoch, unless it is known."""
+        if entries and entries["epoch"] > self.epoch:
+            self.save(**entries)
+
     def save(self, **entries: Any) -> None:
         entries = self.entries | entries
         if self._path:
