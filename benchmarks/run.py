@@ -171,6 +171,8 @@ class Bench:
             if peer.package == "panewise":
                 job = python_job(peer.name, source) if w.name == "udf" else sql_job(w, source)
                 command = [program, *job, *peer.options, "--output", output]
+                if "--threads" in peer.options:  # reading, computing and writing would still overlap on two cores
+                    command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *command]
             env = self.env | {"BENCH_STOP_AFTER_MS": str(stop_after), "TMPDIR": scratch}
             launched = time.time()
             done = Process(command, log, self.args.timeout, env).wait()

@@ -37,6 +37,7 @@ class Inlet:
         self.position: Any = None
         self.progress = Progress()
         self.ended = False
+        self.latest_rows = 0
 
 
 class Dataflow:
@@ -67,7 +68,7 @@ class Dataflow:
 
     def feed(self, inlet: Inlet, prepared: Prepared, now: int) -> Iterator[pa.RecordBatch]:
         batch = inlet.intake.admit(prepared, inlet.ledger, now)
-        inlet.progress = batch.progress
+        inlet.progress, inlet.latest_rows = batch.progress, len(batch) or inlet.latest_rows
         return self._flow(inlet.scan, batch)
 
     def advance(self, inlet: Inlet, now: int, watermark: int = NEVER) -> Iterator[pa.RecordBatch]:

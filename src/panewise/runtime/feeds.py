@@ -11,6 +11,7 @@ from panewise.runtime.endpoints import Control, Piece
 from panewise.runtime.intake import Prepared
 
 _MOST_PARSERS = 8
+_FEW_ROWS = 4096
 
 
 class Arrival(NamedTuple):
@@ -28,6 +29,7 @@ class Feeds:
         self._ahead = min(threads, _MOST_PARSERS) + 2
         self._pool = ThreadPoolExecutor(min(threads, _MOST_PARSERS), "panewise-parse")
         self._changed = threading.Condition()
+        self._in_hand: Inlet | None = None  # whose piece the driver is working on
         self._queues: dict[Inlet, deque[Arrival]] = {inlet: deque() for inlet in flow.inlets}
         # Daemons, because a read of standard input or of a user's generator cannot be interrupted.
         self._readers = [
@@ -53,8 +55,14 @@ class Feeds:
         with self._changed:
             queue.append(arrival)
             self._changed.notify_all()
-            self._changed.wait_for(lambda: len(queue) < self._ahead or self._control.stop.is_set())
+            self._changed.wait_for(lambda: self._has_room(arrival.inlet) or self._control.stop.is_set())
         return not self._control.stop.is_set()
+
+    def _has_room(self, inlet: Inlet) -> bool:
+        """A live input that is being kept up with is not read ahead: its rows would only wait here, in small pieces."""
+        if inlet.scan.source.live and inlet.latest_rows < _FEW_ROWS:
+            return self._in_hand is not inlet and not self._queues[inlet]
+        return len(self._queues[inlet]) < self._ahead
 
     def take(self, inlets: Sequence[Inlet], timeout_s: float) -> Arrival | None:
         """The next piece of the first inlet that has one. A finite input is waited for rather than passed over."""
@@ -66,7 +74,10 @@ class Feeds:
             return None
 
         with self._changed:
+            self._in_hand = None
+            self._changed.notify_all()
             queue = self._changed.wait_for(ready, timeout_s)
+            self._in_hand = queue[0].inlet if queue else None
             self._changed.notify_all()
             return queue.popleft() if queue else None
 

@@ -1,5 +1,6 @@
 """Writing behind the driver, on another thread, within bounds."""
 
+import itertools
 import queue
 import threading
 import time
@@ -14,6 +15,8 @@ from panewise.runtime.endpoints import Writer
 
 _QUEUED = 24
 _GATHERED_BYTES = 16 << 20
+_SMALL_BYTES = 1 << 16  # batches below this are cheaper to copy together than to encode one by one
+_BUSY_LINGER_S = 0.1  # while more results wait, they are gathered too: a write costs much the same whatever its size
 
 
 class Worker:
@@ -96,7 +99,7 @@ class Outlet:
             self._deadline = time.monotonic() + self._writer.linger_s
         self._gathered.append(rows)
         self._gathered_bytes += rows.nbytes
-        if self._gathered_bytes > _GATHERED_BYTES or time.monotonic() >= self._deadline:
+        if self._gathered_bytes > _GATHERED_BYTES or time.monotonic() >= self._deadline + _BUSY_LINGER_S:
             self._publish()
 
     def _when_idle(self) -> float | None:
@@ -108,6 +111,9 @@ class Outlet:
 
     def _publish(self) -> None:
         if self._gathered and self._writer:
-            results, self._gathered, self._gathered_bytes = self._gathered, [], 0
+            results, size, self._gathered, self._gathered_bytes = self._gathered, self._gathered_bytes, [], 0
+            if len(results) > 1 and size < _SMALL_BYTES * len(results):
+                alike = itertools.groupby(results, lambda rows: rows.schema)
+                results = [pa.concat_batches(list(batches)) for _, batches in alike]
             self._epoch += 1
             self._writer.publish(self._epoch, results)
