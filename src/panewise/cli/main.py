@@ -51,7 +51,7 @@ def _dispatch(words: list[str]) -> None:
 
         print(f"panewise {version('panewise')}")
     elif options["command"]:
-        {"sql": sql, "run": run, "explain": explain, "demo": demo}[options["command"]](options)
+        {"sql": sql, "run": run, "explain": explain, "demo": demo}[known.command](options)
     else:
         top.print_help()
 
