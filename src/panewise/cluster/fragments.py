@@ -17,7 +17,7 @@ from panewise.cluster.job import Job
 from panewise.cluster.levels import Port, stamp_of
 from panewise.cluster.tide import Marker
 from panewise.errors import CheckpointError
-from panewise.operators.contract import Batch, Ledger, Progress
+from panewise.operators.contract import Batch, Ledger, Progress, earliest
 from panewise.plan.node import Node, scans, walk
 from panewise.plan.relational import Top
 from panewise.plan.stamp import Stamp
@@ -181,7 +181,7 @@ class Group(Fragment):
 
     def next_wakeup(self) -> int | None:
         wakeups = [super().next_wakeup(), *(inbox.next_wakeup() for inbox in self._inboxes.values())]
-        return min((wakeup for wakeup in wakeups if wakeup is not None), default=None)
+        return earliest(wakeups)
 
     def state(self) -> bytes:
         tables: list[pa.Table] = []

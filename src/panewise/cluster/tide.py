@@ -12,7 +12,7 @@ import numpy as np
 
 from panewise.columns.arrays import Ints, frozen
 from panewise.operators.clock_guard import ClockGuard
-from panewise.operators.contract import Batch
+from panewise.operators.contract import Batch, earliest
 from panewise.plan.stamp import ProcessingTime, Stamp
 from panewise.windows.durations import HOUR_MS
 from panewise.windows.grid import FOREVER, NEVER
@@ -129,4 +129,4 @@ class Tide:
             wakeups.append(max(heard_at.values()) + self._idle_ms)
         if patience_ms is not None:
             wakeups += [heard_at[name] + patience_ms for name in self._holding()]
-        return min((wakeup for wakeup in wakeups if wakeup is not None), default=None)
+        return earliest(wakeups)

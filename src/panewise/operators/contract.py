@@ -1,7 +1,7 @@
 """The one contract between operators and whatever runs them: the driver, a test clock, a checkpoint or Spark."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -114,6 +114,11 @@ class Snapshot:
 
 def key_names(count: int) -> list[str]:
     return [f"key{index}" for index in range(count)]
+
+
+def earliest(times: Iterable[int | None]) -> int | None:
+    """The first of some deadlines, each of which may be None."""
+    return min((time for time in times if time is not None), default=None)
 
 
 class Operator(ABC):

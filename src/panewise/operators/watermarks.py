@@ -13,7 +13,7 @@ from panewise.columns.schema import find
 from panewise.columns.times import is_possible
 from panewise.errors import InputError
 from panewise.operators.clock_guard import ClockGuard
-from panewise.operators.contract import Batch, Layout, Ledger, Operator, Snapshot
+from panewise.operators.contract import Batch, Layout, Ledger, Operator, Snapshot, earliest
 from panewise.windows.durations import HOUR_MS
 from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.zones import wall_times
@@ -179,7 +179,7 @@ class Watermarks(Operator):
         wakeups = [self._guard.deadline()]
         if self._idle_ms is not None and self._last_row_at is not None:
             wakeups.append(max(self._last_row_at + self._idle_ms, self._now + _IDLE_STEP_MS))
-        return min((wakeup for wakeup in wakeups if wakeup is not None), default=None)
+        return earliest(wakeups)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(

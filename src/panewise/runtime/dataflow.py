@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.columns.schema import conform, is_derived, widest
-from panewise.operators.contract import NO_INTS, Batch, Ledger, Progress
+from panewise.operators.contract import NO_INTS, Batch, Ledger, Progress, earliest
 from panewise.operators.watermarks import Watermarks
 from panewise.plan.node import Node, Scan, needs_of, scans, walk
 from panewise.plan.stamp import ProcessingTime, Stamp
@@ -110,14 +110,14 @@ class Dataflow:
 
     def next_due(self) -> int | None:
         dues = (stage.operator.next_due() for stage in self.stages.values() if stage.operator)
-        return min((due for due in dues if due is not None), default=None)
+        return earliest(dues)
 
     def next_wakeup(self) -> int | None:
         """The wall-clock time at which `advance` should be called even if no row comes."""
         wakeups = [stage.operator.next_wakeup() for stage in self.stages.values() if stage.operator]
         if self._follows_clock and (due := self.next_due()) is not None:
             wakeups.append(due + 1)
-        return min((wakeup for wakeup in wakeups if wakeup is not None), default=None)
+        return earliest(wakeups)
 
     @property
     def state_bytes(self) -> int:

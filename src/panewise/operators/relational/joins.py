@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of, empty_rows, values_of
 from panewise.errors import InputError, UsageError
-from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot
+from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot, earliest
 from panewise.operators.expression import Expression, growing
 from panewise.operators.holding import Holding
 from panewise.operators.relational.assign import repeated
@@ -120,7 +120,7 @@ class WindowJoin(_Join):
         return sum(held.nbytes for held in self._held)
 
     def next_due(self) -> int | None:
-        return min((held.earliest for held in self._held if held.earliest is not None), default=None)
+        return earliest(held.earliest for held in self._held)
 
 
 class LookupJoin(_Join):

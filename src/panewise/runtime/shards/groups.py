@@ -64,7 +64,3 @@ def restored(make: Maker, ledger: Ledger, snapshot: Snapshot) -> Operator:
     operator = make(ledger)
     operator.restore(snapshot)
     return operator
-
-
-def earliest(times: Iterable[int | None]) -> int | None:
-    return min((time for time in times if time is not None), default=None)

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of
-from panewise.operators.contract import Batch, Ledger, Operator, Original, Snapshot
-from panewise.runtime.shards.groups import ALL_GROUPS, Groups, Maker, assembled, divided, earliest, restored, united
+from panewise.operators.contract import Batch, Ledger, Operator, Original, Snapshot, earliest
+from panewise.runtime.shards.groups import ALL_GROUPS, Groups, Maker, assembled, divided, restored, united
 from panewise.runtime.stage import COUNTS
 from panewise.windows.grid import NEVER
 

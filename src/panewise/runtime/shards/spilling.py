@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from panewise.columns.arrays import empty_rows
-from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot
+from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot, earliest
 from panewise.operators.portable import pack, unpack
-from panewise.runtime.shards.groups import ALL_GROUPS, Groups, Maker, assembled, divided, earliest, restored, united
+from panewise.runtime.shards.groups import ALL_GROUPS, Groups, Maker, assembled, divided, restored, united
 from panewise.runtime.shards.spill_file import SpillFile
 from panewise.runtime.stage import NO_COLUMNS
 from panewise.windows.grid import FOREVER, NEVER
