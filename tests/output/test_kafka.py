@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -277,3 +278,20 @@ def test_a_writer_that_sat_idle_through_a_restart_of_the_broker_goes_on(kafka):
         kafka.restart()
         writer.publish(2, [pa.record_batch({"n": [2]})])
     assert values(kafka, topic) == ['{"n":1}', '{"n":2}']
+
+
+def test_an_epoch_is_not_published_while_its_marker_hangs(kafka):
+    topic = kafka.topic()
+    hanging = Producer(kafka.settings | {"transactional.id": fresh_name()})
+    hanging.init_transactions(30)
+    group = Consumer(kafka.settings | {"group.id": f"panewise-job-{topic}"})
+    with closing(group), opened(kafka.url(topic)) as writer, ThreadPoolExecutor(1) as pool:
+        hanging.begin_transaction()
+        hanging.send_offsets_to_transaction([TopicPartition(topic, 0, 0)], group.consumer_group_metadata(), 30)
+        publishing = pool.submit(writer.publish, 1, [pa.record_batch({"n": [1]})])
+        wait_for(lambda: values(kafka, topic), "the commit")
+        early = publishing.done()
+        hanging.abort_transaction(30)
+        publishing.result()
+    assert not early
+    assert values(kafka, topic) == ['{"n":1}']

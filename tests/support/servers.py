@@ -19,7 +19,8 @@ from pathlib import Path
 
 import pytest
 
-KAFKA_VERSION = "4.4.0"
+# A lone broker of 4.3 or 4.4 sometimes leaves a commit hanging when it is killed, and then needs an administrator.
+KAFKA_VERSION = "4.2.2"
 PASSWORD = "open/sesame@7"  # needs escaping in a URL
 ESCAPED_PASSWORD = "open%2Fsesame%407"
 _POM = f"""<project><modelVersion>4.0.0</modelVersion>

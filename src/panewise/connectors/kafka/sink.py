@@ -3,6 +3,9 @@
 Each epoch is one transaction. Its marker is the "offset" of a consumer group named after the job, which Kafka commits
 atomically with the messages, so the topic holds nothing but results. Starting the producer fences off the job's
 earlier producers and settles their last transaction; only then is the marker read.
+
+Kafka acknowledges a commit before it has applied it, and a crash in between can make it drop the commit. So an epoch
+counts as published only once its marker can be read back.
 """
 
 import re
@@ -82,7 +85,7 @@ class _KafkaWriter(ServerWriter):
         self._journal = Journal(delivery.folder)  # the marker expires after a week, by Kafka's default
         self._epoch = self._journal.epoch
         self._producer: Any = None
-        self._group: Any = None
+        self._group: Any = None  # a consumer, to read the marker with
         self._failures: list[Any] = []
         shape = delivery.shape
         self._key = sink.key if sink.key is not None else shape.rank_within if shape.rank else shape.keys
@@ -109,21 +112,27 @@ class _KafkaWriter(ServerWriter):
                     "it starts no transaction. With under three brokers, set their transaction.state.log."
                     "replication.factor and transaction.state.log.min.isr to 1; or add ?guarantee=at-least-once"
                 ) from None
-            self._read_marker()
+            fixed = {"group.id": self._id, "isolation.level": "read_committed", "enable.auto.commit": False}
+            self._group = Client(kafka().Consumer, sink.address, {"retry.backoff.ms": 5}, fixed).raw
+            self._epoch = max(self._epoch, self._marker())
 
-    def _read_marker(self) -> None:
-        fixed = {"group.id": self._id, "isolation.level": "read_committed", "enable.auto.commit": False}
-        consumer = Client(kafka().Consumer, self.sink.address, {}, fixed).raw
+    def _marker(self) -> int:
+        """Kafka answers only when no transaction is about to change it."""
         try:
-            (marker,) = self._patiently(partial(consumer.committed, [kafka().TopicPartition(self.sink.topic, 0)]))
-            if marker.error:
-                raise kafka().KafkaException(marker.error)
-            self._epoch, self._group = max(self._epoch, marker.offset), consumer.consumer_group_metadata()
-        finally:
-            consumer.close()
+            (marker,) = self._patiently(partial(self._group.committed, [kafka().TopicPartition(self.sink.topic, 0)]))
+        except Unavailable:
+            raise Unavailable(
+                "it has not finished the job's last transaction. If that lasts while the brokers are up, find it with "
+                "kafka-transactions.sh find-hanging, and abort it in the topic and then in __consumer_offsets"
+            ) from None
+        if marker.error:
+            raise kafka().KafkaException(marker.error)
+        return int(marker.offset)
 
     def disconnect(self) -> None:
-        producer, self._producer = self._producer, None
+        producer, group, self._producer, self._group = self._producer, self._group, None, None
+        if group is not None:
+            group.close()
         if producer is not None:
             with suppress(kafka().KafkaException):  # an open transaction would hold up the topic's readers
                 producer.purge(blocking=False)
@@ -155,8 +164,11 @@ class _KafkaWriter(ServerWriter):
         self._drain(0)
         if self.sink.transactional:
             marker = [kafka().TopicPartition(self.sink.topic, 0, epoch)]
-            self._patiently(partial(_guarded, producer.send_offsets_to_transaction, marker, self._group))
+            group = self._group.consumer_group_metadata()
+            self._patiently(partial(_guarded, producer.send_offsets_to_transaction, marker, group))
             self._patiently(producer.commit_transaction)
+            if self._marker() < epoch:
+                raise Unavailable("it dropped a transaction that it had accepted")
         self._epoch = epoch
         self._journal.save(epoch=epoch)
 
