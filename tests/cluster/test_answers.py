@@ -9,6 +9,8 @@ import pytest
 from support.spark import START_MS, in_order, same_on_spark, write_events
 
 from panewise import Count, Cumulating, Global, Session, Sliding, Trailing, Tumbling, agg, evictors, read, sql, triggers
+from panewise.cluster.levels import Levels
+from panewise.cluster.two_stages import in_two_stages
 from panewise.errors import FunctionError, InputError, UnknownColumn, UsageError
 
 SMALL = "20KB"  # of memory, so that these few rows take more than one micro-batch
@@ -27,6 +29,26 @@ def test_time_windows_with_late_rows(spark, tmp_path, kind):
     keyed = read(write_events(tmp_path, files=5, rows=200), time="ts", watermark="10s").key_by("page")
     _, rejects, _ = same_on_spark(totals(keyed.window(kind)), spark, memory=SMALL)
     assert any(reject.position.endswith("3.csv, line 2") for reject in rejects)  # late only by an earlier file's rows
+
+
+def test_an_unkeyed_window_takes_two_stages(spark, tmp_path):
+    folder = write_events(tmp_path, files=5, rows=200)
+    (tmp_path / "5.csv").write_text(f"ts,page,amount,note\n{START_MS + 2_000_000},p1,0.5,n\n")
+    windowed = read(folder, time="ts", watermark="10s").window(Sliding("1m", every="25s"), empty=True)
+    stream = windowed.aggregate(
+        n=agg.count(), mean=agg.avg("amount"), few=agg.max("amount", where="amount < 3"), note=agg.min("note")
+    )
+    assert Levels(in_two_stages(stream.plan)).last == 2
+    results, rejects, _ = same_on_spark(stream, spark, memory=SMALL)
+    assert rejects and any(row["n"] == 0 for row in results)
+
+
+def test_a_stray_word_that_one_reader_meets_alone_is_rejected(spark, tmp_path):
+    for number, amounts in enumerate([[], [9, 10], ["oops"], [2]]):
+        (tmp_path / f"{number}.csv").write_text("".join(["ts,k,v\n", *(f"{START_MS},a,{v}\n" for v in amounts)]))
+    stream = read(tmp_path, time="ts", skip_bad=True).key_by("k").window(Tumbling("1m")).aggregate(v=agg.max("v"))
+    results, rejects, _ = same_on_spark(stream, spark)
+    assert ([row["v"] for row in results], len(rejects)) == ([10], 1)
 
 
 def test_count_windows_keep_the_order_of_rows(spark, events):

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 from support.inputs import T0, column, rows_of, summed, totals
 
-from panewise import PanewiseError, Tumbling, agg, read, sql
+from panewise import PanewiseError, Tumbling, agg, read, sql, triggers
+from panewise.errors import InputError
 
 NINE = datetime(2026, 3, 14, 9, tzinfo=UTC)
 
@@ -237,3 +238,85 @@ def test_an_object_as_the_first_key_does_not_stop_a_live_job():
     for key in ({"odd": 1}, "a"):
         job.push(ts=T0, k=key, v=1)
     assert [row["k"] for row in job.close()] == ['{"odd": 1}', "a"]
+
+
+def one_at_a_time(windowed, values, **measures):
+    """The results and rejects of a live job that is given one row after another."""
+    rejects = []
+    job = windowed.aggregate(**measures).configure(rejects=rejects.append).start()
+    for value in values:
+        job.push(ts=1_700_000_000, v=value)
+    (result,) = job.close()
+    summary = job.summary
+    assert (summary.read, summary.counted + summary.rejected) == (len(values), len(values))
+    return [result[name] for name in measures], [reject.row["v"] for reject in rejects]
+
+
+LIVE = read(time="ts", watermark="0s")
+BOTH_OPERATORS = pytest.mark.parametrize(
+    "windowed", [LIVE.window(Tumbling("1m")), LIVE.window(Tumbling("1m"), trigger=triggers.EventTime())]
+)
+
+
+@BOTH_OPERATORS
+@pytest.mark.parametrize("first", [["oops"], ["oops", None], [None, "oops", "again", None]])
+def test_stray_words_before_compared_numbers_are_rejected(windowed, first):
+    found = one_at_a_time(windowed, [*first, 9, 10, 2.5], low=agg.min("v"), high=agg.max("v"), n=agg.count("v"))
+    assert found == ([2.5, 10, 3], list(filter(None, first)))
+
+
+@BOTH_OPERATORS
+def test_compared_text_stays_text(windowed):
+    assert one_at_a_time(windowed, ["b", "9", "10", "7"], low=agg.min("v")) == (["10"], [])
+    assert one_at_a_time(windowed, ["b", "c", 9, "d"], high=agg.max("v")) == (["d"], [])
+
+
+def test_a_stray_word_in_a_piece_of_its_own_stops_a_finite_job(tmp_path):
+    (tmp_path / "1.csv").write_text("ts,v\n1700000000,oops\n")
+    (tmp_path / "2.csv").write_text("ts,v\n1700000000,9\n1700000000,10\n")
+    with pytest.raises(InputError, match=r"1\.csv, line 2: 'oops' in column 'v' is not a number"):
+        read(tmp_path, time="ts").window(Tumbling("1m")).aggregate(high=agg.max("v")).to_arrow()
+
+
+def test_a_key_keeps_one_spelling_when_its_column_turns_to_text(tmp_path):
+    (tmp_path / "1.csv").write_text("ts,v\n1700000000,1.50\n1700000000,n/a\n")
+    (tmp_path / "2.csv").write_text("ts,v\n1700000000,free\n1700000000,1.50\n")
+    (tmp_path / "3.csv").write_text("ts,v\n1700000000,1.50\n1700000000,n/a\n1700000000,007\n")
+    counts = read(tmp_path, time="ts").key_by("v").window(Tumbling("1m")).aggregate(n=agg.count())
+    assert {row["v"]: row["n"] for row in counts} == {"1.5": 3, None: 2, "free": 1, "007": 1}
+
+
+TINY, HUGE = Decimal("1e-30"), Decimal(10**20)
+
+
+@pytest.mark.parametrize("odd", [HUGE, "many", Decimal("Infinity"), Decimal("1e999999999")])
+def test_decimals_stay_exact_beside_a_value_that_does_not_fit(odd):
+    rows = [{"ts": 1_700_000_000, "v": value} for value in (TINY, odd, "n/a", Decimal("NaN"), Decimal("0.1"), 2)]
+    rejects = []
+    total = read(rows, time="ts", skip_bad=True).window(Tumbling("1m")).aggregate(v=agg.sum("v"))
+    assert [row["v"] for row in total.configure(rejects=rejects.append)] == [Decimal("2.1" + "0" * 28 + "1")]
+    assert [reject.position for reject in rejects] == ["row 2"]
+
+
+@BOTH_OPERATORS
+def test_a_decimal_with_no_room_beside_earlier_ones_is_rejected(windowed):
+    assert one_at_a_time(windowed, [TINY, HUGE, TINY], total=agg.sum("v")) == ([2 * TINY], [str(HUGE)])
+
+
+@BOTH_OPERATORS
+def test_places_that_leave_no_room_for_an_earlier_total_are_an_overflow(windowed):
+    with pytest.raises(InputError, match="38 digits"):
+        one_at_a_time(windowed, [HUGE, TINY], total=agg.sum("v"))
+
+
+@BOTH_OPERATORS
+def test_decimals_may_turn_to_floats(windowed):
+    found = one_at_a_time(windowed, [Decimal("1.25"), 0.5], total=agg.sum("v"), high=agg.max("v"), low=agg.min("v"))
+    assert found == ([1.75, 1.25, 0.5], [])
+
+
+@pytest.mark.parametrize(("other", "value"), [("1.5", Decimal("1.5")), ("many", None)])
+def test_try_cast_keeps_every_digit(saved, other, value):
+    table = saved(f"v\n123456789012345678.91\n{other}\n")
+    found = [row["v"] for row in sql("SELECT TRY_CAST(v AS DECIMAL(30, 2)) AS v FROM t", t=table)]
+    assert found == [Decimal("123456789012345678.91"), value]

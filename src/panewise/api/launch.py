@@ -10,7 +10,7 @@ from typing import Any
 from panewise.errors import UsageError, did_you_mean
 from panewise.plan.node import Node, scans
 from panewise.runtime.endpoints import Sink
-from panewise.runtime.execution import Execution
+from panewise.runtime.execution import Embedded, Execution
 from panewise.runtime.settings import Settings, size_in_bytes
 from panewise.runtime.status import Summary, Watcher
 from panewise.windows.durations import millis
@@ -96,7 +96,7 @@ def execution(root: Node, settings: Settings) -> Execution:
         from panewise.cluster.run import SparkExecution
 
         return SparkExecution(root, settings, watchers_for(root, settings))
-    return Execution(root, settings, watchers_for(root, settings))
+    return Embedded(root, settings, watchers_for(root, settings))
 
 
 def write(root: Node, settings: Settings, sink: Sink) -> Summary:

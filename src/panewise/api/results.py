@@ -11,11 +11,11 @@ import pyarrow as pa
 from panewise.api import launch
 from panewise.api.job import Job, ManualClock
 from panewise.api.lingering import lingering
-from panewise.columns.schema import conform
+from panewise.columns.widening import conform
 from panewise.connectors.sinks.choice import sink_for
 from panewise.errors import UsageError, import_extra
 from panewise.operators.functions.rows import rows_from
-from panewise.plan.node import Node, scans
+from panewise.plan.node import Node, is_live
 from panewise.runtime.dataflow import SavedJob
 from panewise.runtime.endpoints import Sink
 from panewise.runtime.notices import to_standard_error
@@ -62,7 +62,7 @@ class Results:
         if summary.stopped_by == signal.SIGINT:
             raise KeyboardInterrupt
         if summary.stopped_by:  # a live job has no other way to end, but a finite one has not done its work
-            raise SystemExit(0 if any(scan.source.live for scan in scans(self.plan)) else 128 + summary.stopped_by)
+            raise SystemExit(0 if is_live(self.plan) else 128 + summary.stopped_by)
         return summary
 
     def batches(self) -> Iterator[pa.RecordBatch]:

@@ -17,13 +17,13 @@ from panewise.runtime.notices import to_standard_error
 def sql(options: dict[str, Any]) -> None:
     from panewise.api.entry import statements
     from panewise.cli.head_start import head_start
-    from panewise.plan.node import scans
+    from panewise.plan.node import is_live
 
     o.lay_over(options)
     streams = statements(o.script_of(options["query"], options["file"]), {})
     if not streams:
         raise UsageError("The script has no query and no INSERT, so there is nothing to run.")
-    live = any(scan.source.live for stream in streams for scan in scans(stream.plan))
+    live = any(is_live(stream.plan) for stream in streams)
     if len(streams) > 1 and (live or options["output"] or options["checkpoint"] or options["ui"]):
         raise UsageError(
             f"The script has {len(streams)} queries. They run one after another, so they cannot share a live input, "

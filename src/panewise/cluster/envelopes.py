@@ -4,8 +4,9 @@ A sender writes to every key group, rows or no rows, so that each learns the wat
 An envelope's table has the rows' columns, then their times and marks, then their receipts.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,17 @@ import pyarrow.compute as pc
 from panewise.cluster.blobs import blob_of, opened, rows_in
 from panewise.columns.arrays import Ints, column_of, frozen, valid_of, values_of
 from panewise.columns.schema import Needs, find
-from panewise.columns.values import TEXT, batch_of
-from panewise.connectors.encoders.widening import cast, widest
+from panewise.columns.types import TEXT, is_number
+from panewise.columns.values import batch_of
 from panewise.errors import UnknownColumn
 from panewise.operators.compiled.encoding import is_flat
 from panewise.operators.compiled.keys import key_groups
 from panewise.operators.contract import Batch, Layout
+from panewise.operators.portable import TIMING
 from panewise.windows.grid import NEVER
 
 FULL_BYTES = 32 << 20
-_TIMING = [pa.field("⟨time⟩", pa.int64()), pa.field("⟨mark⟩", pa.int64())]
+ANY_WAY = ("⟨any⟩",)  # in place of keys: the groups get equal shares
 
 
 class Outbox:
@@ -44,7 +46,7 @@ class Outbox:
             rows = batch_of(columns, len(batch))
             if self._held and (batch.layout != self._layout or rows.schema != self._held[0].schema):
                 yield from self.seal(header)
-            self._layout, self._width = batch.layout, rows.schema.names.index(_TIMING[0].name)
+            self._layout, self._width = batch.layout, rows.schema.names.index(TIMING[0].name)
             self._held.append(rows)
             self._bytes += rows.nbytes
         self._watermark = max(self._watermark, batch.watermark)
@@ -59,7 +61,7 @@ class Outbox:
             else (field.with_type(pa.null()), pa.nulls(len(batch)))
             for field, column in zip(batch.rows.schema, batch.rows.columns, strict=True)
         ]
-        columns += zip(_TIMING, (column_of(batch.times), column_of(batch.marks)), strict=True)
+        columns += zip(TIMING, (column_of(batch.times), column_of(batch.marks)), strict=True)
         if receipts is not None:
             receipts = receipts if batch.ids is None else receipts.take(column_of(batch.ids))
             columns += zip(receipts.schema, receipts.columns, strict=True)
@@ -78,6 +80,10 @@ class Outbox:
     def _shares(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         if self._groups == 1 or not len(rows):
             yield from [rows] * self._groups
+            return
+        if self._keys == ANY_WAY:
+            edges = [len(rows) * group // self._groups for group in range(self._groups + 1)]
+            yield from (rows[start:stop] for start, stop in pairwise(edges))
             return
         own = rows.select(range(self._width))
         each = [column_of(_digests(own, key)) for key in self._keys]
@@ -98,7 +104,7 @@ def _digests(rows: pa.RecordBatch, key: str) -> Ints:
         return np.zeros(len(rows), np.int64)
     if pa.types.is_timestamp(kind):
         column = column.cast(pa.timestamp("s", kind.tz), safe=False)
-    elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind) or kind == pa.bool_():
+    elif is_number(kind) or kind == pa.bool_():
         encoded = pc.dictionary_encode(column, null_encoding="encode")
         return key_groups([_spelled(encoded.dictionary)], 1 << 32)[values_of(encoded.indices, np.int32)]
     return key_groups([column], 1 << 32)
@@ -152,27 +158,3 @@ class Envelope:
         if self.table is None:
             return frozen(np.zeros(0, np.int64))
         return values_of(self.table.column(self.header["width"] + index), np.int64)
-
-
-def widened(known: pa.Schema, envelopes: Sequence[Envelope]) -> tuple[pa.Schema, Callable[[Envelope], pa.RecordBatch]]:
-    """Senders learn types apart. This gives a schema that suits them all, and a way to bring their rows under it."""
-    schemas = dict.fromkeys([known, *(envelope.rows.schema for envelope in envelopes)])
-    schema = pa.schema([])
-    for each in schemas:
-        schema = widest(schema, each)
-    described = {(field.name, field.type): field for each in schemas for field in each}  # with their metadata
-    schema = pa.schema([described.get((field.name, field.type), field) for field in schema])
-
-    def under(envelope: Envelope) -> pa.RecordBatch:
-        rows = envelope.rows
-        given = dict(zip(rows.schema.names, rows.columns, strict=True))
-        columns = [(field, _as(given.get(field.name, pa.nulls(len(rows))), field.type)) for field in schema]
-        return batch_of(columns, len(rows))
-
-    return schema, under
-
-
-def _as(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Numbers become text or floats just as they do when one reader widens its column."""
-    is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-    return column.cast(kind, safe=False) if is_number else cast(column, kind)

@@ -2,9 +2,9 @@
 
 import hashlib
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from panewise.cluster.inputs import Stretch
 from panewise.cluster.job import Job
 from panewise.cluster.levels import Port, stamp_of
 from panewise.cluster.tide import Marker
+from panewise.columns.schema import Needs
 from panewise.errors import CheckpointError
 from panewise.operators.contract import Batch, Ledger, Progress, earliest
 from panewise.plan.node import Node, scans, walk
@@ -60,27 +61,25 @@ class Fragment(Dataflow):
         self._told: list[str] = []
         # Spark holds a key group's whole state as one value, so moving some of it to disk would save nothing.
         settings = Settings(self._rejected.append, memory=sys.maxsize, threads=1, notice=self._told.append)
-        super().__init__(job.levels.root, settings)
+        super().__init__(job.levels.root, settings, whole=False)
         self._job, self._level, self._group, self._header = job, level, group, header
         self._receipts: pa.RecordBatch | None = None
         self._outboxes: dict[int, Outbox] = {}
-        self._leaving: dict[Node, list[int]] = defaultdict(list)
         self.letters: list[Letter] = []  # for the caller to take
         for number, port in enumerate(job.levels.ports):
-            self._readers[port.source].remove((self.stages[port.node], port.side))
-            self._leaving[port.source].append(number)
+            self.divert(*port, partial(self._send, number))
 
-    def _flow(self, node: Node, batch: Batch) -> Iterator[pa.RecordBatch]:
-        if node in self._on_books and (leaving := len(self._leaving[node])):
-            self._copied += len(batch) * (leaving - (not self._readers[node]))
-        for number in self._leaving[node]:
-            port = self._job.levels.ports[number]
-            if number not in self._outboxes:
-                needs = port.node.needs(self.needs[port.node], port.side)
-                self._outboxes[number] = Outbox(self._job.levels.places[port.node].keys, len(self._job.slots), needs)
-            for part in _worth_sending(port.node, batch) if self._level else [batch]:
-                self._post(number, self._outboxes[number].add(part, self._receipts, self._header_for(number)))
-        return super()._flow(node, batch)
+    def _needs_at(self, port: Port) -> Needs:
+        return port.node.needs(self.needs[port.node], port.side)
+
+    def _send(self, number: int, batch: Batch) -> tuple[()]:
+        port = self._job.levels.ports[number]
+        if number not in self._outboxes:
+            keys = self._job.levels.places[port.node].keys
+            self._outboxes[number] = Outbox(keys, len(self._job.slots), self._needs_at(port))
+        for part in _worth_sending(port.node, batch) if self._level else [batch]:
+            self._post(number, self._outboxes[number].add(part, self._receipts, self._header_for(number)))
+        return ()
 
     def _header_for(self, number: int) -> dict[str, Any]:
         return self._header
@@ -110,8 +109,8 @@ class Reader(Fragment):
         stamps = [node for node in self.stages if isinstance(node, Stamp) and node.live and node.delay_ms is not None]
         self._markers: dict[Node | None, Marker] = {stamp: Marker(stamp, self.notices) for stamp in stamps}
 
-    def _flow(self, node: Node, batch: Batch) -> Iterator[pa.RecordBatch]:
-        return super()._flow(node, self._markers[node].marked(batch) if node in self._markers else batch)
+    def flow(self, node: Node, batch: Batch) -> Iterator[pa.RecordBatch]:
+        return super().flow(node, self._markers[node].marked(batch) if node in self._markers else batch)
 
     def _header_for(self, number: int) -> dict[str, Any]:
         marker = self._markers.get(stamp_of(self._job.levels.ports[number].source))
@@ -145,7 +144,7 @@ class Group(Fragment):
                 "Spark's checkpoint is of a different job, a later release, or another spark.sql.shuffle.partitions. "
                 "Put back what has changed, or use a new checkpoint folder."
             )
-        self._open: int = saved.get("open", 0)
+        self._was_open: int = saved.get("open", 0)
         self._inboxes = {
             number: self._inbox(port, saved["inboxes"][str(number)] if saved else {})
             for number, port in enumerate(job.levels.ports)
@@ -159,7 +158,7 @@ class Group(Fragment):
         if before.level:
             return FromGroups(saved, len(self._job.slots) if before.keys else 1)
         source = self._job.inputs[scans(self.root).index(scans(port.source)[0])]
-        return FromReaders(saved, source, stamp_of(port.source))
+        return FromReaders(saved, source, stamp_of(port.source), self._needs_at(port), self.stages[port.node].ledger)
 
     def takes(self, target: int) -> bool:
         return target in self._inboxes
@@ -169,7 +168,7 @@ class Group(Fragment):
             node, side = self._job.levels.ports[number]
             for batch in inbox.batches([Envelope.of(each.blob) for each in letters if each.target == number], now):
                 for result in self.stages[node].process(batch, side):
-                    yield from self._flow(node, result)
+                    yield from self.flow(node, result)
                     yield NO_COLUMNS
         yield from self.settle()
         watermark = min((inbox.watermark for inbox in self._inboxes.values()), default=NEVER)
@@ -177,7 +176,7 @@ class Group(Fragment):
 
     def summary(self) -> Summary:
         summary = super().summary()
-        return replace(summary, counted=summary.counted + self._open, open=summary.open - self._open)
+        return replace(summary, counted=summary.counted + self._was_open, open=summary.open - self._was_open)
 
     def next_wakeup(self) -> int | None:
         wakeups = [super().next_wakeup(), *(inbox.next_wakeup() for inbox in self._inboxes.values())]

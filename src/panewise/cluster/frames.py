@@ -18,7 +18,8 @@ from panewise.cluster.levels import Levels
 from panewise.cluster.parcels import parcel_of, telling, unwrapped
 from panewise.cluster.query import CHAINING, PARTITIONS, letters_of, slots_for
 from panewise.cluster.session import require_spark
-from panewise.columns.schema import conform
+from panewise.cluster.two_stages import in_two_stages
+from panewise.columns.widening import conform
 from panewise.errors import UsageError
 from panewise.plan.node import Node, scans, walk
 from panewise.plan.stamp import ProcessingTime, Stamp
@@ -41,8 +42,10 @@ def to_spark(root: Node, settings: Settings, schema: Any) -> "DataFrame":
         raise UsageError("to_spark() needs every input to be a streaming DataFrame. For other inputs, use write().")
     if settings.checkpoint:
         raise UsageError("With to_spark(), the query is yours to start. Give its writer the option checkpointLocation.")
-    spark, levels, inputs = frames[0].sparkSession, Levels(root), inputs_of(root)
-    if levels.last > 1 and spark.conf.get(CHAINING) != "false":
+    spark, inputs = frames[0].sparkSession, inputs_of(root)
+    may_chain = spark.conf.get(CHAINING) == "false"
+    levels = Levels(in_two_stages(root) if may_chain else root)
+    if levels.last > 1 and not may_chain:
         raise UsageError(
             f"This job shuffles {levels.last} times, and Spark allows a query one stateful Python step unless told "
             f"otherwise. Call spark.conf.set({CHAINING!r}, False) first, or finish with write()."

@@ -8,13 +8,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from panewise.cluster.envelopes import Envelope, widened
+from panewise.cluster.envelopes import Envelope
 from panewise.cluster.inputs import Input
 from panewise.cluster.tide import Tide
 from panewise.columns.arrays import Ints, column_of, empty_rows, frozen
-from panewise.columns.schema import schema_from, schema_text
+from panewise.columns.inferred import as_numbers
+from panewise.columns.reader import Findings
+from panewise.columns.schema import Needs, Use, schema_from, schema_text
+from panewise.columns.types import is_number, is_text
 from panewise.columns.values import batch_of
-from panewise.operators.contract import NO_INTS, Batch, Original
+from panewise.columns.widening import conform, widest
+from panewise.operators.contract import NO_INTS, Batch, Ledger, Original
 from panewise.plan.stamp import Stamp
 from panewise.windows.grid import NEVER
 
@@ -36,12 +40,16 @@ class Inbox(ABC):
         # A sender that has had no rows can only guess whether times have a zone.
         telling = [each for each in envelopes if each.header["rows"]] or envelopes * (not len(self._schema))
         self._zone = telling[0].header["zone"] if telling else self._zone
-        self._schema, under = widened(self._schema, envelopes)
-        yield from self._ordered(envelopes, list(map(under, envelopes)), now)
+        yield from self._ordered(envelopes, now)
         yield Batch(empty_rows(self._schema), NO_INTS, NO_INTS, self.watermark, now, self._zone)
 
+    def _alike(self, parts: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+        """Senders learn types apart."""
+        self._schema = widest(dict.fromkeys([self._schema, *(rows.schema for rows in parts)]))
+        return [conform(rows, self._schema) for rows in parts] if len(self._schema) else parts
+
     @abstractmethod
-    def _ordered(self, envelopes: list[Envelope], rows: list[pa.RecordBatch], now: int) -> Iterator[Batch]:
+    def _ordered(self, envelopes: list[Envelope], now: int) -> Iterator[Batch]:
         """The rows, with their true marks. Afterwards `watermark` is that at the end of the micro-batch."""
 
     def next_wakeup(self) -> int | None:
@@ -58,16 +66,30 @@ def _cuts(marks: Ints, watermark: int) -> Iterator[tuple[slice, int]]:
 class FromReaders(Inbox):
     """Takes one envelope after another, in the order of the input."""
 
-    def __init__(self, saved: dict[str, Any], source: Input, stamp: Stamp | None) -> None:
+    def __init__(self, saved: dict[str, Any], source: Input, stamp: Stamp | None, needs: Needs, ledger: Ledger) -> None:
         super().__init__(saved)
+        self._needs, self._ledger = needs, ledger
         self._input, self._tide = source, Tide(stamp, source.partitions, saved.get("tide"))
 
     def saved(self) -> dict[str, Any]:
         return super().saved() | {"tide": self._tide.saved()}
 
-    def _ordered(self, envelopes: list[Envelope], rows: list[pa.RecordBatch], now: int) -> Iterator[Batch]:
+    def _without_strays(self, parts: list[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, dict[int, str]]]:
+        """A reader that meets only a stray word takes a compared column for text. Gives rows, and those unreadable."""
+        fields = [field for schema in {self._schema, *(rows.schema for rows in parts)} for field in schema]
+        compared = {f.name for f in fields if is_number(f.type) and self._needs.use_of(f.name) == Use.ORDER}
+        compared -= {field.name for field in self._schema if is_text(field.type)}
+        for rows in parts:
+            findings = Findings(self._ledger.notice)
+            for index, field in enumerate(rows.schema):
+                if field.name in compared and is_text(field.type):
+                    rows = rows.set_column(index, field.name, as_numbers(field, rows.column(index), findings))
+            yield rows, findings.faults
+
+    def _ordered(self, envelopes: list[Envelope], now: int) -> Iterator[Batch]:
+        read = list(self._without_strays([envelope.rows for envelope in envelopes]))
         self._tide.begin((each.header["partition"] for each in envelopes if "partition" in each.header), now)
-        for envelope, own in zip(envelopes, rows, strict=True):
+        for envelope, own, (_, faults) in zip(envelopes, self._alike([rows for rows, _ in read]), read, strict=True):
             if "partition" in envelope.header:
                 marks, watermark = self._tide.admit(envelope.header, envelope.marks, now)
                 times, receipts = envelope.times, envelope.receipts
@@ -75,7 +97,11 @@ class FromReaders(Inbox):
                     origin = (
                         None if receipts is None else partial(self._originals, envelope.header["from"], receipts[part])
                     )
-                    yield Batch(own[part], times[part], marks[part], after, now, self._zone, origin)
+                    batch = Batch(own[part], times[part], marks[part], after, now, self._zone, origin)
+                    bad = [row - part.start for row in sorted(faults) if part.start <= row < part.stop]
+                    for row in bad:
+                        self._ledger.reject(batch, np.array([row]), "unreadable", faults[row + part.start])
+                    yield batch.take(np.delete(np.arange(len(batch)), bad)) if bad else batch
         self.watermark = self._tide.end(now, ended=any(envelope.header.get("last") for envelope in envelopes))
 
     def _originals(self, whence: Any, receipts: pa.RecordBatch, indices: Ints) -> list[Original]:
@@ -95,7 +121,8 @@ class FromGroups(Inbox):
     def saved(self) -> dict[str, Any]:
         return super().saved() | {"reached": self._reached}
 
-    def _ordered(self, envelopes: list[Envelope], rows: list[pa.RecordBatch], now: int) -> Iterator[Batch]:
+    def _ordered(self, envelopes: list[Envelope], now: int) -> Iterator[Batch]:
+        rows = self._alike([envelope.rows for envelope in envelopes])
         for envelope in envelopes:
             group = envelope.header["order"]
             self._reached[group] = max(self._reached[group], envelope.header["watermark"])

@@ -64,12 +64,12 @@ class Rehearsal(Dataflow):
     """Takes each input's first columns through the plan, without rows, to find mistakes before Spark starts."""
 
     def __init__(self, root: Node, inputs: Sequence[Input], control: Control) -> None:
-        super().__init__(root, Settings(rejects=lambda reject: None, threads=1, notice=control.notice))
+        super().__init__(root, Settings(rejects=lambda reject: None, threads=1, notice=control.notice), whole=False)
         self.seeds: list[Any] = []
         self.schema = pa.schema([])  # of the results, as far as it shows
         for inlet, source in zip(self.inlets, inputs, strict=True):
             if piece := source.sample(control):
                 batch = inlet.intake.admit(inlet.intake.prepare(piece), inlet.ledger, 0)
-                for rows in self._flow(inlet.scan, batch.take(NO_INTS)):
+                for rows in self.flow(inlet.scan, batch.take(NO_INTS)):
                     self.schema = rows.schema
             self.seeds.append(piece and inlet.intake.state() | {"read": 0})

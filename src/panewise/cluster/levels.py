@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from panewise.cluster.envelopes import ANY_WAY
+from panewise.cluster.two_stages import Share
 from panewise.errors import UsageError
 from panewise.operators.contract import Layout, Ledger, Operator
 from panewise.operators.watermarks import NoTime
@@ -64,6 +66,8 @@ class Levels:
     def _place(self, node: Node) -> Place:
         before, keys = [self.places[source] for source in node.inputs], node.partition_keys
         _check(node, before[0])
+        if isinstance(node, Share):
+            keys = ANY_WAY
         if keys is None and node.windows_rows and not before[0].level and delay_of(node) is not None:
             keys = ()  # it judges lateness, and a reader knows only its own part of the watermark
         if keys is None or (not keys and before[0].single and len(set(before)) == 1):

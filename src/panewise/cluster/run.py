@@ -23,14 +23,15 @@ from panewise.cluster.output import Output, anchored, first_epoch, has_one_write
 from panewise.cluster.parcels import parcel_of
 from panewise.cluster.query import CHAINING, PARTITIONS, letters_of, slots_for
 from panewise.cluster.session import configured, explaining, on_executors, require_spark, session_for
+from panewise.cluster.two_stages import in_two_stages
 from panewise.errors import UsageError
-from panewise.plan.node import Node, scans, walk
-from panewise.runtime.endpoints import Control, Sink
+from panewise.plan.node import Node, is_live, walk
+from panewise.runtime.endpoints import Sink
 from panewise.runtime.execution import Execution
 from panewise.runtime.notices import Notices
 from panewise.runtime.rejects import Rejects
 from panewise.runtime.settings import Settings
-from panewise.runtime.status import Summary, Watcher
+from panewise.runtime.status import Watcher
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -46,20 +47,10 @@ _Results = tuple[int, list[pa.RecordBatch]]  # of the micro-batch with that numb
 
 
 class SparkExecution(Execution):
-    def __init__(self, root: Node, settings: Settings, watchers: Sequence[Watcher] = ()) -> None:
-        self._root, self._settings, self._watchers = root, settings, watchers
-        self._live = any(scan.source.live for scan in scans(root))
-        self._notices = Notices(settings.notice)
-        self.control = Control(notice=self._notices)
-        self._stopped_by = None
+    def __init__(self, root: Node, settings: Settings, watchers: Sequence[Watcher]) -> None:
+        self._root, self._live, self._notices = root, is_live(root), Notices(settings.notice)
         self._ended = False
-        self.summary = Summary()
-
-    def write(self, sink: Sink) -> Summary:
-        with self._stopping_on_signals():
-            for _ in self._run(sink):
-                pass
-        return self.summary
+        super().__init__(settings, watchers, self._notices)
 
     def _run(self, sink: Sink | None) -> Generator[pa.RecordBatch, None, None]:
         with ExitStack() as cleanup:
@@ -90,9 +81,9 @@ class SparkExecution(Execution):
     def _job(self, sink: Sink | None) -> Job:
         """Whatever is wrong with it shows here, before Spark starts."""
         require_spark()
-        levels, inputs = Levels(self._root), inputs_of(self._root)
+        levels, inputs = Levels(in_two_stages(self._root)), inputs_of(self._root)
         if has_one_writer(sink) or not levels.last:
-            levels = Levels(Gather((self._root,)))
+            levels = Levels(Gather((levels.root,)))
         parcel_of(self._root)
         return Job(levels, inputs, Rehearsal(self._root, inputs, self.control).seeds, (), self._live)
 

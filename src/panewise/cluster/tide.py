@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from panewise.columns.arrays import Ints, frozen
-from panewise.operators.clock_guard import ClockGuard
+from panewise.operators.clock_guard import ClockGuard, ahead_notice
 from panewise.operators.contract import Batch, earliest
 from panewise.plan.stamp import ProcessingTime, Stamp
 from panewise.windows.durations import HOUR_MS
@@ -37,11 +37,7 @@ class Marker:
         if ahead.any():
             self.news["ahead"] = int(np.quantile(batch.times[ahead], 0.5, method="lower"))
             first = int(ahead.argmax())
-            self._notice(
-                f"A row is {(int(batch.times[first]) - wall) / HOUR_MS:,.1f} hours ahead of the clock "
-                f"({batch.originals(np.array([first]))[0].position}). It counts in its own window, but moves the "
-                "watermark only if the whole stream follows."
-            )
+            self._notice(ahead_notice(batch, first, int(batch.times[first]) - wall))
         marks = np.maximum(greatest - self._delay_ms, NEVER)
         return replace(batch, marks=frozen(marks[:-1]), watermark=int(marks[-1]))
 

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import column_of, valid_of, values_of
-from panewise.columns.inferred import Inference, is_list, natural, settle_items
-from panewise.columns.reader import Draft, Findings, Reader, as_text
+from panewise.columns.inferred import Inference
+from panewise.columns.reader import Draft, Findings, Reader, natural, settle_items
 from panewise.columns.times import read_times
-from panewise.columns.values import BARE, MIXED, TEXT, column_from, is_text, values_in, with_nulls, written
+from panewise.columns.types import TEXT, is_list, is_text
+from panewise.columns.values import BARE, MIXED, as_text, column_from, values_in, with_nulls, written
 
 _types = pa.types
 

@@ -1,6 +1,6 @@
 """Readers for columns whose type follows from their use and their values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,117 +9,34 @@ import pyarrow as pa
 
 from panewise.columns import times as time
 from panewise.columns.arrays import bytes_of, column_of, true_of, valid_of, values_of
-from panewise.columns.reader import Draft, Findings, Reader, as_text, within_limit
+from panewise.columns.decimals import fitted
+from panewise.columns.reader import Draft, Findings, Reader, natural, settle_items, within_limit
 from panewise.columns.schema import Use, schema_from, schema_text
+from panewise.columns.time_reader import TimeReader
+from panewise.columns.types import TEXT, is_list, is_number
 from panewise.columns.values import (
     BARE,
     MIXED,
-    TEXT,
+    as_text,
+    bare_field,
     column_from,
     decimal_of,
+    has_decimals,
     text_column,
     values_in,
     with_nulls,
     written,
 )
+from panewise.columns.widening import cast, wider
 
 _INT, _FLOAT, _NULL, _BOOL = pa.int64(), pa.float64(), pa.null(), pa.bool_()
 _TRUE = ["true", "True", "TRUE"]
 _FLAGS = text_column([*_TRUE, "false", "False", "FALSE", ""])
-_MOST_PLACES = 19  # leaves room in a decimal for any integer read before
 _VOTERS = 1000  # how many values decide whether a column that is only compared holds numbers
-
-
-class TimeReader(Reader):
-    """Its first time decides whether the column holds instants."""
-
-    def __init__(self, name: str, zone: str, unit: str | None, pattern: str | None) -> None:
-        super().__init__(name)
-        self.zone, self._unit, self._pattern = zone, unit, pattern
-
-    def draft(self, field: pa.Field, column: pa.Array) -> Draft:
-        readable = as_text(field, column) if written(field) == MIXED else column
-        return Draft(field, column, times=time.read_times(readable, self._unit, self._pattern))
-
-    def settle(self, draft: Draft, findings: Findings) -> pa.Array:
-        assert draft.times is not None
-        if "instants" not in self.learnt:
-            forms = draft.times.forms
-            known = np.flatnonzero((forms == time.INSTANT) | (forms == time.ZONELESS))
-            if len(known):
-                self.learnt["instants"] = bool(forms[known[0]] == time.INSTANT)
-                self._check_unit(int(draft.times.ticks[known[0]]), draft, findings)
-            elif pa.types.is_timestamp(draft.column.type):
-                self.learnt["instants"] = draft.column.type.tz is not None
-        column = self._times(draft, self.learnt.get("instants", False), self.zone, findings)
-        return column if "instants" in self.learnt else pa.nulls(len(column))
-
-    def _check_unit(self, first_ms: int, draft: Draft, findings: Findings) -> None:
-        if self._unit and self.learnt["instants"] and not pa.types.is_temporal(draft.column.type):
-            number = first_ms * time.PER_SECOND[self._unit] // 1000
-            likely = time.plausible_unit(number)
-            if likely not in (None, self._unit) and time.plausible_unit(first_ms) != "ms":
-                findings.notice(
-                    f"Column {self.name!r} is read as {time.UNIT_NAMES[self._unit]}, as asked, "
-                    f"but {number} looks like {time.UNIT_NAMES[likely]}."
-                )
-
-
-def natural(column: pa.Array) -> pa.Array:
-    """The column in the one type that stands for its kind."""
-    kind, types = column.type, pa.types
-    if kind in (_INT, _FLOAT, TEXT):
-        return column
-    if types.is_dictionary(kind):
-        return natural(natural(column.dictionary).take(column.indices))
-    if types.is_integer(kind):
-        fits = kind != pa.uint64() or values_of(column, np.int64).min(initial=0) >= 0
-        return column.cast(_INT if fits else TEXT)
-    if types.is_floating(kind):
-        return column.cast(_FLOAT)
-    if types.is_string(kind) or types.is_string_view(kind):
-        return column.cast(TEXT)
-    if types.is_binary_view(kind):
-        return column.cast(pa.large_binary())
-    if kind == pa.uuid():
-        return as_text(pa.field("", kind), column)
-    return column
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
 def _shape(kind: pa.DataType) -> type | None:
     return dict if pa.types.is_struct(kind) else list if is_list(kind) else None
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return kind in (_INT, _FLOAT) or pa.types.is_decimal(kind)
-
-
-def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
-    if _is_number(one) and _is_number(other):
-        if _FLOAT in (one, other):
-            return _FLOAT
-        return pa.decimal128(38, max(getattr(kind, "scale", 0) for kind in (one, other)))
-    try:
-        schemas = [pa.schema([("", kind)]) for kind in (one, other)]
-        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        return None
-
-
-def settle_items(reader: Reader, column: pa.Array, findings: Findings) -> pa.Array:
-    """A column of arrays with their items read by `reader`."""
-    offsets = values_of(column.offsets.cast(_INT), np.int64).copy()
-    items = column.values.slice(offsets[0], offsets[-1] - offsets[0])
-    offsets -= offsets[0]
-    inner = Findings(findings.notice)
-    items = reader.settle(reader.draft(column.type.value_field, items), inner)
-    for item, cause in inner.faults.items():
-        findings.faults.setdefault(int(np.searchsorted(offsets, item, "right")) - 1, cause)
-    return pa.ListArray.from_arrays(column_of(offsets.astype(np.int32)), items, mask=column_of(~valid_of(column)))
 
 
 @dataclass(frozen=True)
@@ -135,8 +52,8 @@ class Inference:
     def reader(self, name: str, use: Use) -> Reader:
         if use == Use.TIME:
             return TimeReader(name, self.zone, self.time_unit, self.time_format)
-        if use == Use.EXACT:
-            return ExactReader(name, Use.NUMBER, self)
+        if use in (Use.EXACT, Use.DIGITS):
+            return ExactReader(name, Use.NUMBER if use == Use.EXACT else Use.VALUE, self)
         if use in (Use.KEY, Use.LABEL):  # one odd row must not make the keys objects; it gets a key of JSON text
             return ValueReader(name, Use.VALUE, self, nests=not self.loose)
         return ValueReader(name, use, self)
@@ -148,6 +65,7 @@ class ValueReader(Reader):
         self._use, self._inference, self._nests = use, inference, nests and use == Use.VALUE
         self._kind = _NULL
         self._steady: pa.Field | None = None  # a field whose columns are known to need nothing done
+        self._doubtful: pa.Field | None = None  # how numbers were written in a compared column that began as text
         self._members: dict[str, Reader] = {}  # of objects by name, or of arrays under ""
 
     def state(self) -> dict[str, Any]:
@@ -192,6 +110,14 @@ class ValueReader(Reader):
         )
         return column
 
+    def reconsider(self, columns: Iterable[pa.Array]) -> pa.Field | None:
+        if self._doubtful is None or self._kind != TEXT:
+            return None
+        if not self._are_numbers(Draft(self._doubtful, pa.concat_arrays([cast(column, TEXT) for column in columns]))):
+            return None
+        self._kind, self._steady = _INT, None
+        return self._doubtful
+
     def _noting_length(self, wholes: pa.Array) -> pa.Array:
         """A column that has had an integer too long for a float turns to text rather than to floats."""
         if self._use == Use.VALUE and wholes.null_count < len(wholes) and not self.learnt.get("long"):
@@ -203,12 +129,56 @@ class ValueReader(Reader):
         kind, mark = draft.column.type, written(draft.field)
         if _shape(self._kind) or (self._kind == _NULL and self._nests and self._starts_nested(draft)):
             return self._nested(draft, findings)
+        if self._use in (Use.NUMBER, Use.ORDER) and self._kind not in (TEXT, _FLOAT) and self._is_crowded(draft):
+            return self._widened(draft, self._decimals(draft, findings), findings)
+        if self._use == Use.ORDER and self._kind == TEXT and (mark or is_number(kind)):
+            self._doubtful = draft.field if mark == BARE else bare_field(self.name, ".")
         if mark == MIXED or _shape(kind):
             draft, mark = Draft(pa.field("", TEXT), as_text(draft.field, draft.column)), MIXED
         column = self._from_text(draft, mark, findings) if draft.column.type == TEXT else draft.column
         if self._use == Use.TEXT and self._inference.loose and column.type in (_INT, _FLOAT):
             column = column.cast(TEXT)
-        return self._widened(draft, column, findings)
+        was_numbers = is_number(self._kind) or "respelled" in self.learnt
+        column = self._widened(draft, column, findings)
+        if was_numbers and self._kind == TEXT and mark == BARE:
+            self.learnt["respelled"] = True
+            return self._respelled(draft, column)
+        return column
+
+    def _respelled(self, draft: Draft, texts: pa.Array) -> pa.Array:
+        """Numbers as they were read before their column turned to text, so that no key has two spellings."""
+        import pyarrow.compute as pc
+
+        from panewise.columns.numbers import bits, read_numbers
+        from panewise.kernels import numbers as form
+
+        numbers = read_numbers(draft.column)
+        marks = bits(form.POINT, form.POINT_OR_GROUP)
+        marks |= bits(form.COMMA, form.COMMA_OR_GROUP) * ("," in decimal_of(draft.field))
+        if numbers.seen & marks:
+            fractions = Draft(draft.field, with_nulls(draft.column, numbers.among(marks)))
+            texts = pc.coalesce(cast(self._numbers(fractions, Findings(lambda _: None), widen=True), TEXT), texts)
+        return with_nulls(texts, numbers.forms != form.EMPTY)
+
+    def _is_crowded(self, draft: Draft) -> bool:
+        """Whether the piece has decimals that do not all fit one type, with the column's places so far."""
+        column = draft.column
+        if not (pa.types.is_decimal(column.type) and column.type.scale < getattr(self._kind, "scale", 0)):
+            return has_decimals(draft.field)
+        try:
+            column.cast(wider(self._kind, column.type))
+        except pa.ArrowInvalid:
+            return True
+        return False
+
+    def _decimals(self, draft: Draft, findings: Findings) -> pa.Array:
+        from panewise.columns.numbers import is_missing
+
+        texts = as_text(draft.field, draft.column)
+        column, unfit = fitted(with_nulls(texts, ~is_missing(texts)).to_pylist(), getattr(self._kind, "scale", 0))
+        cause = "is not a number that fits in 38 digits beside the others. Round them, or give floats"
+        self._refuse(draft, unfit, cause, findings)
+        return column
 
     def _head(self, draft: Draft) -> Draft:
         return Draft(draft.field, draft.column.slice(0, _VOTERS))
@@ -223,7 +193,7 @@ class ValueReader(Reader):
             votes = numbers.forms[numbers.forms != form.EMPTY][:_VOTERS]
             lengths = np.diff(bytes_of(draft.column)[0])[numbers.forms != form.EMPTY][:_VOTERS]
             codes = (votes == form.PADDED).any() and lengths.min() == lengths.max()  # these sort alike as text
-            return _is_number(self._kind) or bool(not codes and 2 * np.count_nonzero(votes == form.WORD) <= len(votes))
+            return is_number(self._kind) or bool(not codes and 2 * np.count_nonzero(votes == form.WORD) <= len(votes))
         lossy = bits(form.WORD, form.PADDED, form.CODE)
         if "," not in decimal_of(draft.field):
             lossy |= bits(form.COMMA, form.COMMA_OR_GROUP)
@@ -247,7 +217,7 @@ class ValueReader(Reader):
         if use != Use.TEXT and self._kind != TEXT:
             if mark == BARE and self._kind in (_NULL, _BOOL) and (flags := _flags(column)) is not None:
                 return flags
-            if use == Use.NUMBER or (use == Use.ORDER and _is_number(self._kind)):
+            if use == Use.NUMBER or (use == Use.ORDER and is_number(self._kind)):
                 return self._numbers(draft, findings, widen=self._kind == _FLOAT)
             may_be = mark == BARE or (mark == MIXED and use == Use.ORDER)
             if (
@@ -276,29 +246,29 @@ class ValueReader(Reader):
             return column
         if column.null_count == len(column):
             return pa.nulls(len(column), known)
-        wider = _wider(known, kind)
-        if known == _BOOL and _is_number(kind) and self._use != Use.VALUE:
-            wider = kind
+        both = None if TEXT in (known, kind) else wider(known, kind)
+        if known == _BOOL and is_number(kind) and self._use != Use.VALUE:
+            both = kind
         elif known == TEXT or (
-            self._use in (Use.VALUE, Use.TEXT) and (not wider or (wider == _FLOAT and self.learnt.get("long")))
+            self._use in (Use.VALUE, Use.TEXT) and (not both or (both == _FLOAT and self.learnt.get("long")))
         ):
-            if self._use == Use.ORDER and _is_number(kind):
+            if self._use == Use.ORDER and is_number(kind) and not findings.tentative:
                 findings.notice(
                     f"Column {self.name!r} began as text, so its numbers are compared as text. CAST it if need be."
                 )
-            if _is_number(known):
+            if is_number(known):
                 self.learnt.setdefault("mostly numbers", True)
                 findings.notice(
-                    f"Column {self.name!r} held numbers, and is text from here on; an earlier 1.50 stays '1.5'. "
+                    f"Column {self.name!r} held numbers, and is text from here on, in which 1.50 is '1.5'. "
                     "To prevent that, declare its type or compute with it."
                 )
             self._kind = TEXT
             return column if kind == TEXT else as_text(pa.field("", kind), column)
-        if wider is None:
+        if both is None:
             self._refuse(draft, valid_of(column), f"is not like the earlier values, which are {known}", findings)
             return pa.nulls(len(column), known)
-        self._kind = wider
-        return column.cast(wider, safe=wider != _FLOAT)
+        self._kind = both
+        return cast(column, both)
 
     def _starts_nested(self, draft: Draft) -> bool:
         if written(draft.field) != MIXED:
@@ -351,9 +321,14 @@ class ExactReader(ValueReader):
         digits = pc.if_else(as_written, pc.replace_substring(texts, ",", "."), numbers.cast(TEXT))
         places = pc.max(pc.binary_length(pc.replace_substring_regex(digits, r"^[^.]*\.?", ""))).as_py() or 0
         try:
-            return digits.cast(pa.decimal128(38, min(max(places, getattr(self._kind, "scale", 0)), _MOST_PLACES)))
-        except pa.ArrowInvalid:  # such as 1e-30, which was a float when it was written
+            return digits.cast(pa.decimal128(38, max(places, getattr(self._kind, "scale", 0))))
+        except ValueError:  # such as 1e-30, which was a float when it was written
             return digits.cast(_FLOAT)
+
+
+def as_numbers(field: pa.Field, texts: pa.Array, findings: Findings) -> pa.Array:
+    reader = ValueReader(field.name, Use.NUMBER, Inference(lambda path: None, "UTC", None, None, loose=True))
+    return reader.settle(reader.draft(field, texts), findings)
 
 
 def _flags(texts: pa.Array) -> pa.Array | None:

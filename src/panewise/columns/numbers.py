@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from panewise.columns.arrays import Bools, Bytes, Floats, Ints, bytes_of, column_of, true_of, values_of
+from panewise.columns.arrays import Bools, Bytes, Floats, Ints, bytes_of, column_of, true_of, valid_of, values_of
 from panewise.columns.values import text_column
 from panewise.kernels import numbers as kernel
 
@@ -56,7 +56,14 @@ def plain_numbers(texts: pa.Array) -> Numbers:
         floats[rows] = values_of(long.cast(pa.float64()), np.float64)
         forms[rows[np.isinf(floats[rows])]] = kernel.WORD
         seen |= bits(kernel.WORD) * bool(np.isinf(floats[rows]).any())
+    if texts.null_count:  # there may be bytes under a null
+        forms[~valid_of(texts)] = kernel.EMPTY
+        seen = _seen(forms)
     return Numbers(forms, wholes, floats, seen)
+
+
+def _seen(forms: Bytes) -> int:
+    return bits(*np.flatnonzero(np.bincount(forms)).tolist())
 
 
 def read_numbers(texts: pa.Array) -> Numbers:
@@ -70,7 +77,7 @@ def read_numbers(texts: pa.Array) -> Numbers:
     numbers.forms[rows[missing]] = kernel.EMPTY
     if not missing.all():
         _tidy(numbers, rows[~missing], words.filter(column_of(~missing)))
-    numbers.seen = bits(*np.flatnonzero(np.bincount(numbers.forms)).tolist())
+    numbers.seen = _seen(numbers.forms)
     return numbers
 
 

@@ -4,9 +4,8 @@
 the column's type. Each kind of column has a reader of its own; this is what they share.
 """
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,21 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns import times as time
-from panewise.columns.arrays import Bools, column_of, valid_of
-from panewise.columns.values import (
-    MIXED,
-    MOST_FIELDS,
-    SURPLUS,
-    TEXT,
-    decimal_of,
-    plain,
-    text_column,
-    values_in,
-    written,
-)
+from panewise.columns.arrays import Bools, column_of, valid_of, values_of
+from panewise.columns.types import TEXT
+from panewise.columns.values import MOST_FIELDS, SURPLUS, as_text, decimal_of, plain, values_in
 
 if TYPE_CHECKING:
     from panewise.columns.numbers import Numbers
+
+_NATURAL = (pa.int64(), pa.float64(), TEXT)
 
 
 @dataclass
@@ -45,20 +37,7 @@ class Findings:
 
     notice: Callable[[str], None]
     faults: dict[int, str] = field(default_factory=dict)  # the first cause for each unreadable row
-
-
-def as_text(field: pa.Field, column: pa.Array) -> pa.Array:
-    """Any column as text. Objects and arrays become JSON."""
-    if written(field) != MIXED and (pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)):
-        return column.cast(TEXT)
-    texts = [_text(plain(value)) for value in values_in(field, column)]
-    return text_column(texts, valid_of(column))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")  # as Arrow writes it
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    tentative: bool = False  # whether the job can still start again, should `Reader.reconsider` change a type
 
 
 def within_limit(known: list[str], columns: Mapping[str, pa.Array], findings: Findings) -> list[str]:
@@ -85,6 +64,10 @@ class Reader(ABC):
     @abstractmethod
     def settle(self, draft: Draft, findings: Findings) -> pa.Array:
         """The column in its type so far, with nulls for the values that it reports as unreadable."""
+
+    def reconsider(self, columns: Iterable[pa.Array]) -> pa.Field | None:
+        """Look at all that it has settled so far. If that misled it, returns the field under which to read it again."""
+        return None
 
     def state(self) -> dict[str, Any]:
         return dict(self.learnt)
@@ -145,3 +128,36 @@ class Reader(ABC):
             if draft.times.seen & 1 << form:
                 self._refuse(draft, draft.times.forms == form, cause, findings)
         return time.time_column(draft.times, instants, zone)
+
+
+def natural(column: pa.Array) -> pa.Array:
+    """The column in the one type that stands for its kind."""
+    kind, types = column.type, pa.types
+    if kind in _NATURAL:
+        return column
+    if types.is_dictionary(kind):
+        return natural(natural(column.dictionary).take(column.indices))
+    if types.is_integer(kind):
+        fits = kind != pa.uint64() or values_of(column, np.int64).min(initial=0) >= 0
+        return column.cast(pa.int64() if fits else TEXT)
+    if types.is_floating(kind):
+        return column.cast(pa.float64())
+    if types.is_string(kind) or types.is_string_view(kind):
+        return column.cast(TEXT)
+    if types.is_binary_view(kind):
+        return column.cast(pa.large_binary())
+    if kind == pa.uuid():
+        return as_text(pa.field("", kind), column)
+    return column
+
+
+def settle_items(reader: Reader, column: pa.Array, findings: Findings) -> pa.Array:
+    """A column of arrays with their items read by `reader`."""
+    offsets = values_of(column.offsets.cast(pa.int64()), np.int64).copy()
+    items = column.values.slice(offsets[0], offsets[-1] - offsets[0])
+    offsets -= offsets[0]
+    inner = Findings(findings.notice)
+    items = reader.settle(reader.draft(column.type.value_field, items), inner)
+    for item, cause in inner.faults.items():
+        findings.faults.setdefault(int(np.searchsorted(offsets, item, "right")) - 1, cause)
+    return pa.ListArray.from_arrays(column_of(offsets.astype(np.int32)), items, mask=column_of(~valid_of(column)))

@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.columns.schema import Needs
-from panewise.columns.values import MOST_FIELDS, TEXT, bare_field, batch_of, members_from, unread, written
+from panewise.columns.types import TEXT
+from panewise.columns.values import MOST_FIELDS, bare_field, batch_of, members_from, unread, written
 from panewise.errors import InputError
 
 DEEPEST = 64

@@ -47,12 +47,13 @@ class Use(IntEnum):
 
     VALUE = 0  # counted or passed on: any type that loses nothing will do
     KEY = 1  # grouped by or matched: read as for VALUE
-    ORDER = 2  # compared or sorted: a stray word among numbers must not turn them into text
-    TEXT = 3
-    LABEL = 4  # sorted, but also a key or text: read as for VALUE, so that 007 keeps its zeros and 10 follows 9
-    NUMBER = 5
-    EXACT = 6  # a number that may have more digits than a float or an integer holds
-    TIME = 7
+    DIGITS = 2  # read as for VALUE, but a number keeps every digit
+    ORDER = 3  # compared or sorted: a stray word among numbers must not turn them into text
+    TEXT = 4
+    LABEL = 5  # sorted, but also a key or text: read as for VALUE, so that 007 keeps its zeros and 10 follows 9
+    NUMBER = 6
+    EXACT = 7  # a number that may have more digits than a float or an integer holds
+    TIME = 8
 
 
 _LABELLING = ({Use.ORDER, Use.KEY}, {Use.ORDER, Use.TEXT})
@@ -99,32 +100,3 @@ def derived(text: str) -> str:
 
 def is_derived(name: str) -> bool:
     return name.startswith("⟨") and name.endswith("⟩")
-
-
-def widest(old: pa.Schema, new: pa.Schema) -> pa.Schema:
-    """The new schema, except that no column is lost or narrowed: key groups learn users' types apart."""
-
-    def wider(column: pa.Field) -> pa.Field:
-        before = old.field(column.name) if old.get_field_index(column.name) >= 0 else column
-        is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-        was_text = before.type in (pa.string(), pa.large_string())
-        had_fraction = pa.types.is_floating(before.type) or pa.types.is_decimal(before.type)
-        narrower = (is_number and was_text) or (pa.types.is_integer(column.type) and had_fraction)
-        return before if narrower or column.type == pa.null() else column
-
-    names = {name.casefold() for name in new.names}
-    return pa.schema(
-        [*map(wider, new), *(column for column in old if column.name.casefold() not in names)], new.metadata
-    )
-
-
-def conform(rows: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.RecordBatch:
-    """Rows under a schema that has since widened: columns are cast, and new ones are null."""
-
-    def column(wanted: pa.Field) -> pa.Array:
-        if not len(rows) or wanted.name not in rows.schema.names:
-            return pa.nulls(len(rows), wanted.type)
-        values = rows[wanted.name].combine_chunks() if isinstance(rows, pa.Table) else rows[wanted.name]
-        return values if values.type == wanted.type else values.cast(wanted.type, safe=False)
-
-    return pa.RecordBatch.from_arrays([column(wanted) for wanted in schema], schema=schema)

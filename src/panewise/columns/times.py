@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import AnyArray, Bytes, Ints, bytes_of, column_of, valid_of, values_of
-from panewise.columns.values import TEXT, is_text
+from panewise.columns.types import TEXT, is_text
 from panewise.windows.zones import first_instants, wall_times
 
 EMPTY, ZONELESS, INSTANT, TWO_WAYS, OTHER, NO_UNIT, OUT_OF_RANGE = range(7)  # the first five are the kernel's

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Bools, binary_column, column_of, valid_of
+from panewise.columns.types import TEXT, is_text
 
-TEXT = pa.large_string()
 EXACT_LENGTH = 15  # a float holds any number written in this many characters
 MOST_FIELDS = 1000  # different names among the objects of one column, or among records
 SURPLUS = "\0surplus"  # a column that is not null in the rows that have fields past that limit
@@ -26,6 +26,7 @@ _nulls = lru_cache(maxsize=4)(pa.nulls)
 _WRITTEN = b"written"
 BARE = b"bare"  # text that may stand for anything, as in CSV
 MIXED = b"mixed"  # values of several types, each as JSON
+MOST_DIGITS = 38  # of a decimal
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -60,8 +61,16 @@ def decimal_of(field: pa.Field) -> str:
     return str((field.metadata or {}).get(b"decimal", b".").decode())
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return kind.id in (TEXT.id, pa.string().id)
+def has_decimals(field: pa.Field) -> bool:
+    """Whether there are exact numbers, and no floats, among the values of a mixed column."""
+    return b"exact" in (field.metadata or {})
+
+
+def digits_of(number: Decimal) -> tuple[int, int]:
+    """How many digits a number has before the point, and after it."""
+    if not number.is_finite():
+        return MOST_DIGITS + 1, 0
+    return max(number.adjusted() + 1, 0), max(-int(number.as_tuple().exponent), 0)
 
 
 def text_column(texts: Sequence[str], valid: Bools | None = None) -> pa.Array:
@@ -143,7 +152,8 @@ def column_from(name: str, values: Sequence[Any]) -> tuple[pa.Field, pa.Array]:
     if column is not None:
         return pa.field(name, column.type), column
     texts = [json.dumps(plain(value), ensure_ascii=False) for value in values]
-    return pa.field(name, TEXT, metadata={_WRITTEN: MIXED}), text_column(texts, valid)
+    exact = {b"exact": b""} if Decimal in kinds and float not in kinds else {}
+    return pa.field(name, TEXT, metadata={_WRITTEN: MIXED, **exact}), text_column(texts, valid)
 
 
 def _uniform(values: Sequence[Any], families: set[type], valid: Bools | None) -> pa.Array | None:
@@ -176,9 +186,11 @@ def _uniform(values: Sequence[Any], families: set[type], valid: Bools | None) ->
         offsets = np.fromiter(accumulate(map(len, filled(())), initial=0), np.int32)
         return pa.ListArray.from_arrays(column_of(offsets), items, pa.list_(field), mask=mask)
     if families <= {Decimal, int}:
-        texts = [format(Decimal(value), "f") for value in filled(0)]
-        scale = max(len(text.partition(".")[2]) for text in texts)
-        return text_column(texts, valid).cast(pa.decimal128(38, scale))
+        numbers = list(map(Decimal, filled(0)))
+        wholes, places = map(max, zip(*map(digits_of, numbers), strict=True))
+        if wholes + places > MOST_DIGITS:
+            return None
+        return text_column([format(number, "f") for number in numbers], valid).cast(pa.decimal128(MOST_DIGITS, places))
     if families == {date}:
         days = [value.toordinal() - _EPOCH.toordinal() for value in filled(_EPOCH)]
         return column_of(np.array(days, np.int32), pa.date32(), valid)
@@ -235,3 +247,16 @@ def values_in(field: pa.Field, column: pa.Array) -> list[Any]:
         epoch, (first, last) = _UTC_EPOCH if kind.tz else _EPOCH, _POSSIBLE_US
         return [epoch + us * _MICROSECOND if us is not None and first <= us <= last else us for us in micros]
     return list(column.to_pylist())
+
+
+def as_text(field: pa.Field, column: pa.Array) -> pa.Array:
+    """Any column as text. Objects and arrays become JSON."""
+    if written(field) != MIXED and (pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)):
+        return column.cast(TEXT)
+    return text_column([_text(plain(value)) for value in values_in(field, column)], valid_of(column))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")  # as Arrow writes it
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from panewise.columns.arrays import Floats, Ints, column_of, valid_of, values_of
-from panewise.connectors.encoders.value_text import filled, is_number, joined, plain, text_of
+from panewise.columns.types import is_number
+from panewise.connectors.encoders.value_text import decoded, filled, joined, text_of
 from panewise.runtime.endpoints import Shape
 
 _LONGEST = 200
@@ -16,7 +17,7 @@ def clipped(text: str) -> str:
 
 
 def whole(table: pa.Table, name: str) -> pa.Array:
-    return plain(table[name].combine_chunks())
+    return decoded(table[name].combine_chunks())
 
 
 def cells(table: pa.Table, name: str) -> list[str]:

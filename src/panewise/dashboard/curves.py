@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Floats, Ints, column_of, values_of
-from panewise.connectors.encoders.value_text import is_text
+from panewise.columns.types import is_text
 from panewise.dashboard import columns
 from panewise.runtime.endpoints import Shape
 from panewise.windows.windowing import END

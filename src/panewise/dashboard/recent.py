@@ -3,13 +3,11 @@
 import threading
 import time
 from collections import deque
-from functools import reduce
 from itertools import pairwise
 
 import pyarrow as pa
 
-from panewise.columns.schema import conform
-from panewise.connectors.encoders.widening import widest
+from panewise.columns.widening import conform, widest
 from panewise.runtime.status import Status, Summary
 
 _KEPT_BYTES = 48 << 20
@@ -52,7 +50,7 @@ class Recent:
         """The results that are held, and how many came before them."""
         with self._lock:
             batches, count = [rows for rows, _ in self._batches], self.count
-        schema = reduce(widest, {rows.schema: None for rows in batches}, pa.schema([]))
+        schema = widest({rows.schema: None for rows in batches})
         table = pa.Table.from_batches(
             [rows if rows.schema == schema else conform(rows, schema) for rows in batches], schema
         )

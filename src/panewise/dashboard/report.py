@@ -10,8 +10,7 @@ from panewise.dashboard import views
 from panewise.dashboard.columns import clipped
 from panewise.dashboard.curves import Curves
 from panewise.dashboard.recent import Recent
-from panewise.plan.node import Node, scans, walk
-from panewise.plan.relational import is_live
+from panewise.plan.node import Node, is_live, scans, walk
 from panewise.plan.window import Window
 from panewise.runtime.driver import wall_clock_ms
 from panewise.runtime.rejects import Reject

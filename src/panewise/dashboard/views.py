@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.schema import find
-from panewise.connectors.encoders.value_text import is_number, text_of
+from panewise.columns.types import is_number
+from panewise.connectors.encoders.value_text import text_of
 from panewise.connectors.sinks.superseding import Superseding
 from panewise.dashboard import columns
 from panewise.runtime.endpoints import Shape

@@ -4,39 +4,13 @@ A value has a 64-bit fingerprint. For a number, or up to seven bytes, that is th
 a hash with its top bit set, and only then are bytes compared.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from panewise.columns.arrays import Bools, Bytes, Ints
 from panewise.kernels.jit import AHEAD, kernel, prefetch, step
+from panewise.kernels.scanning import load_word, store_word
 
 _CACHED_ROWS = 1 << 13
-
-
-def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.bitcast(builder.gep(array.data, [arguments[1]]), context.get_value_type(types.int64).as_pointer())
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _load(typing: Any, data: Any, at: Any) -> Any:
-    """Eight bytes from any position."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_word_pointer(context, builder, signature, arguments), align=1)
-
-    return types.int64(data, types.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _store(typing: Any, data: Any, at: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _word_pointer(context, builder, signature, arguments), align=1)
-
-    return types.void(data, types.int64, types.int64), generate
 
 
 @step
@@ -51,7 +25,7 @@ def mix(word: int) -> int:
 def _word(data: Bytes, at: int, end: int) -> int:
     """Up to eight bytes from `at`, with zeros from `end` on."""
     start = min(at, len(data) - 8)  # every array of bytes here has eight at least
-    word: int = _load(data, start) >> (8 * (at - start) & 63)
+    word: int = load_word(data, start) >> (8 * (at - start) & 63)
     return word if end - at >= 8 else word & ((1 << (8 * (end - at))) - 1)
 
 
@@ -141,6 +115,6 @@ def gather(offsets: Ints, data: Bytes, picks: Ints, out_offsets: Ints, out: Byte
         out_offsets[row + 1] = put + end - at
         if put + end - at + 8 <= len(out):
             while at < end:
-                _store(out, put, _word(data, at, end))
+                store_word(out, put, _word(data, at, end))
                 at, put = at + 8, put + 8
         put = out_offsets[row + 1]

@@ -24,6 +24,27 @@ def _spread(builder: Any, byte: Any, count: int) -> Any:
 
 
 @intrinsic
+def load_word(typing: Any, data: Any, at: Any) -> Any:
+    """Eight bytes from any position."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(
+            builder.load(_address(context, builder, data, arguments[0], arguments[1], 8), align=1), _WORD
+        )
+
+    return types.int64(data, types.int64), generate
+
+
+@intrinsic
+def store_word(typing: Any, data: Any, at: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, data, arguments[0], arguments[1], 8)
+        builder.store(builder.bitcast(arguments[2], ir.VectorType(_BYTE, 8)), address, align=1)
+
+    return types.void(data, types.int64, types.int64), generate
+
+
+@intrinsic
 def matches(typing: Any, data: Any, at: Any, wanted: Any) -> Any:
     """Bit i says whether `data[at + i]` is the wanted byte. `BLOCK` bytes must be there to read."""
 

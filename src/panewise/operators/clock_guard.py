@@ -11,12 +11,20 @@ import numpy as np
 
 from panewise.columns.arrays import Ints
 from panewise.columns.times import extremes
+from panewise.operators.contract import Batch
 from panewise.windows.durations import HOUR_MS
 from panewise.windows.grid import NEVER
 
 _FEWEST_ROWS, _MOST_ROWS = 10, 100_000
 _LEAST_WAIT_MS, _MOST_WAIT_MS = 1000, 600_000
 _KEPT = 15
+
+
+def ahead_notice(batch: Batch, row: int, lead_ms: int) -> str:
+    return (
+        f"A row is {lead_ms / HOUR_MS:,.1f} hours ahead of the clock ({batch.originals(np.array([row]))[0].position}). "
+        "It counts in its own window, but moves the watermark only if the whole stream follows."
+    )
 
 
 @dataclass

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Ints, valid_of, values_of
 from panewise.columns.schema import find
+from panewise.columns.types import is_text
 from panewise.errors import UsageError
 from panewise.operators.contract import Batch, Ledger
 from panewise.windows.durations import DAY_MS, millis
@@ -41,7 +42,7 @@ def _read(column: pa.Array, name: str) -> Ints:
     if pa.types.is_interval(kind):
         parts = values_of(column, _INTERVAL)
         return np.where(parts["months"], 0, parts["days"].astype(np.int64) * DAY_MS - (-parts["nanos"] // 1_000_000))
-    if kind in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_dictionary(kind):
+    if is_text(kind) or pa.types.is_dictionary(kind):
         encoded = column.cast(pa.large_string()).dictionary_encode(null_encoding="encode")
         lengths = np.array([_text_ms(text) for text in encoded.dictionary.to_pylist()], np.int64)
         return lengths[values_of(encoded.indices, np.int32)]

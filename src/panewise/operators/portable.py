@@ -24,7 +24,7 @@ def pack(batches: Sequence[Batch]) -> pa.Table:
         )
         steps.append([len(batch), batch.watermark, batch.now, originals])
         columns = [*batch.rows.columns, column_of(batch.times), column_of(batch.marks)]
-        parts.append(pa.RecordBatch.from_arrays(columns, schema=pa.schema([*batch.rows.schema, *_TIMING])))
+        parts.append(pa.RecordBatch.from_arrays(columns, schema=pa.schema([*batch.rows.schema, *TIMING])))
     return pa.Table.from_batches(parts).replace_schema_metadata({"steps": json.dumps(steps, default=str)})
 
 
@@ -39,7 +39,7 @@ def unpack(table: pa.Table, zone: str | None) -> Iterator[Batch]:
         yield Batch(rows, times, marks, watermark, now, zone, partial(_originals, originals, rows))
 
 
-_TIMING = [pa.field("⟨time⟩", pa.int64()), pa.field("⟨mark⟩", pa.int64())]
+TIMING = [pa.field("⟨time⟩", pa.int64()), pa.field("⟨mark⟩", pa.int64())]
 
 
 def _originals(kept: dict[str, list[str]], rows: pa.RecordBatch, indices: Ints) -> list[Original]:

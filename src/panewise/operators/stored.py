@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of, values_of
-from panewise.columns.schema import conform, find
+from panewise.columns.schema import find
+from panewise.columns.widening import conform
 from panewise.operators.contract import key_names
 
 _OWN = "row."

@@ -7,14 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Bools, Ints, frozen, valid_of, values_of
-from panewise.columns.inferred import TimeReader, natural
-from panewise.columns.reader import Findings
+from panewise.columns.reader import Findings, natural
 from panewise.columns.schema import find
+from panewise.columns.time_reader import TimeReader
 from panewise.columns.times import is_possible
 from panewise.errors import InputError
-from panewise.operators.clock_guard import ClockGuard
+from panewise.operators.clock_guard import ClockGuard, ahead_notice
 from panewise.operators.contract import Batch, Layout, Ledger, Operator, Snapshot, earliest
-from panewise.windows.durations import HOUR_MS
 from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.zones import wall_times
 
@@ -150,11 +149,7 @@ class Watermarks(Operator):
         wall = int(wall_times(self._reader.zone, np.array([batch.now]))[0]) if local else batch.now
         counting, ahead = self._guard.screen(times, wall, batch.now)
         if ahead:
-            position = batch.originals(np.array(ahead[:1]))[0].position
-            self._ledger.notice(
-                f"A row is {(int(times[ahead[0]]) - wall) / HOUR_MS:,.1f} hours ahead of the clock ({position}). "
-                "It counts in its own window, but moves the watermark only if the whole stream follows."
-            )
+            self._ledger.notice(ahead_notice(batch, ahead[0], int(times[ahead[0]]) - wall))
         return counting
 
     def _reached(self) -> int:

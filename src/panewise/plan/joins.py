@@ -7,8 +7,7 @@ from panewise.columns.schema import Needs, Use
 from panewise.operators.contract import Layout, Ledger, Operator
 from panewise.operators.relational.joins import Joining, LookupJoin, WindowJoin
 from panewise.operators.relational.unnest import UnnestOperator
-from panewise.plan.node import Node, walk
-from panewise.plan.relational import is_live
+from panewise.plan.node import Node, is_live, walk
 from panewise.runtime.endpoints import Shape
 
 ARRAY = "[array]"

@@ -86,6 +86,10 @@ def scans(root: Node) -> list[Scan]:
     return [node for node in walk(root) if isinstance(node, Scan)]
 
 
+def is_live(node: Node) -> bool:
+    return any(scan.source.live for scan in scans(node))
+
+
 def needs_of(root: Node) -> dict[Node, Needs]:
     """What is needed of each node's output."""
     needs = {root: EVERYTHING}

@@ -10,15 +10,11 @@ from panewise.operators.expression import Expression, UnknownField
 from panewise.operators.relational.compute import Column, ComputeOperator, Star
 from panewise.operators.relational.ranking import SortKey
 from panewise.operators.relational.top import Ranking, RevisedTopOperator, TopOperator
-from panewise.plan.node import Node, scans, walk
+from panewise.plan.node import Node, is_live, scans, walk
 from panewise.plan.window import Window
 from panewise.runtime.endpoints import Shape
 
-__all__ = ["Column", "Compute", "Star", "Top", "is_live"]
-
-
-def is_live(node: Node) -> bool:
-    return any(scan.source.live for scan in scans(node))
+__all__ = ["Column", "Compute", "Star", "Top"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from panewise.columns.inferred import TimeReader
 from panewise.columns.schema import Needs, Use
+from panewise.columns.time_reader import TimeReader
 from panewise.errors import UsageError
 from panewise.operators.contract import Layout, Ledger, Operator
 from panewise.operators.watermarks import NoTime, WallTime, Watermarks
@@ -35,8 +35,6 @@ class Stamp(Node):
 
     def __post_init__(self) -> None:
         zone_info(self.reading.zone)
-        if self.reading.time_unit not in (None, "s", "ms", "us", "ns"):
-            raise UsageError(f"time_unit={self.reading.time_unit!r} must be 's', 'ms', 'us' or 'ns'.")
         if isinstance(self.time, str) and self.live and self.delay_ms is None:
             raise UsageError(
                 "A live input needs a watermark: how long to wait for rows that come out of order. "

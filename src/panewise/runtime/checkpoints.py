@@ -133,9 +133,6 @@ class Checkpoints(Outlet):
                 self._staging.append(self._store.create(rows.schema))
             self._staging[-1].add(rows)
 
-    def _when_idle(self) -> None:
-        """Results wait for a checkpoint, however idle the writer is."""
-
     def _write(self, saved: SavedJob) -> None:
         with self._writing():
             before: Iterator[dict[str, Any]] = itertools.chain(self._manifest["stages"], itertools.repeat({}))

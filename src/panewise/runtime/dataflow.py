@@ -1,14 +1,17 @@
 """A plan at run time. It has no thread, file or clock of its own: whoever runs it hands it input and the time."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from panewise.columns.schema import conform, is_derived, widest
+from panewise.columns.schema import is_derived
+from panewise.columns.widening import conform, widened
 from panewise.operators.contract import NO_INTS, Batch, Ledger, Progress, earliest
 from panewise.operators.watermarks import Watermarks
 from panewise.plan.node import Node, Scan, needs_of, scans, walk
@@ -21,6 +24,9 @@ from panewise.runtime.shards import builder
 from panewise.runtime.stage import NO_COLUMNS, Stage, StageState
 from panewise.runtime.status import Summary
 from panewise.windows.grid import FOREVER, NEVER
+
+Taker = Callable[[Batch], Iterable[pa.RecordBatch]]  # gives the job's results that follow from a batch
+_OPENING_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,9 @@ class Inlet:
 
 
 class Dataflow:
-    def __init__(self, root: Node, settings: Settings) -> None:
+    """With `whole`, it sees its inputs from their start, and is alone in giving out results."""
+
+    def __init__(self, root: Node, settings: Settings, *, whole: bool = True) -> None:
         self.root = root
         self.notices = Notices(settings.notice)
         beside_checkpoints = settings.checkpoint and settings.checkpoint / "rejects.jsonl"
@@ -49,27 +57,35 @@ class Dataflow:
         self.needs = needs_of(root)
         self.inlets = [Inlet(scan, Intake(scan, self.needs[scan]), self._ledger()) for scan in scans(root)]
         nodes = [node for node in walk(root) if not isinstance(node, Scan)]
-        build = builder(nodes, settings)
-        self.stages = {node: Stage(node, self._ledger(), build) for node in nodes}
-        self._readers: dict[Node, list[tuple[Stage, int]]] = {node: [] for node in walk(root)}
-        for stage in self.stages.values():
-            for side, source in enumerate(stage.node.inputs):
-                self._readers[source].append((stage, side))
+        self._nodes, self._build = nodes, builder(nodes, settings)
+        self._connect()
+        self._opening: list[tuple[Inlet, Batch]] | None = [] if whole else None
         # The books follow the rows that were read, as far as the first window or else the output.
         self._on_books = {node for node in walk(root) if not any(step.windows_rows for step in walk(node))}
         self._follows_clock = any(isinstance(node, Stamp) and isinstance(node.time, ProcessingTime) for node in nodes)
         self.replayable = all(inlet.scan.source.replayable for inlet in self.inlets)
+        self._started = time.monotonic()
+
+    def _connect(self) -> None:
+        self.stages = {node: Stage(node, self._ledger(), self._build) for node in self._nodes}
+        self._takers: dict[Node, dict[tuple[Node, int], Taker]] = {node: {} for node in walk(self.root)}
+        for node in self._nodes:
+            for side, source in enumerate(node.inputs):
+                self._takers[source][node, side] = partial(self.enter, node, side)
         self._schema = NO_COLUMNS.schema  # of the results
         self._copied = self.results = 0
-        self._started = time.monotonic()
+
+    def divert(self, node: Node, side: int, taker: Taker) -> None:
+        """Have something else take what would go to one input of a step."""
+        self._takers[node.inputs[side]][node, side] = taker
 
     def _ledger(self) -> Ledger:
         return Ledger(self.rejects.add, self.notices)
 
     def feed(self, inlet: Inlet, prepared: Prepared, now: int) -> Iterator[pa.RecordBatch]:
-        batch = inlet.intake.admit(prepared, inlet.ledger, now)
+        batch = inlet.intake.admit(prepared, inlet.ledger, now, tentative=self._is_opening())
         inlet.progress, inlet.latest_rows = batch.progress, len(batch) or inlet.latest_rows
-        return self._flow(inlet.scan, batch)
+        return self._open(inlet, batch)
 
     def advance(self, inlet: Inlet, now: int, watermark: int = NEVER) -> Iterator[pa.RecordBatch]:
         """Pass time without rows. The watermark FOREVER ends the input."""
@@ -78,20 +94,45 @@ class Dataflow:
             blank = {each.scan for each in self.inlets if each.ended and each.intake.blank}
             for node, stage in self.stages.items():
                 stage.blank = [blank.issuperset(scans(source)) for source in node.inputs]
-        return self._flow(inlet.scan, Batch(NO_COLUMNS, NO_INTS, NO_INTS, watermark, now, progress=inlet.progress))
+        return self._open(inlet, Batch(NO_COLUMNS, NO_INTS, NO_INTS, watermark, now, progress=inlet.progress))
 
-    def _flow(self, node: Node, batch: Batch) -> Iterator[pa.RecordBatch]:
-        readers = self._readers[node]
-        if len(readers) > 1 and node in self._on_books:
-            self._copied += len(batch) * (len(readers) - 1)
-        for stage, side in readers:
-            for result in stage.process(batch, side):
-                yield from self._flow(stage.node, result)
+    def _is_opening(self) -> bool:
+        """Whether the job has had so little input, and given out so little, that it could start again unnoticed."""
+        if self._opening is not None:
+            rejected = any(stage.ledger.rejected for stage in self.stages.values())
+            if self.results or rejected or sum(len(batch) + 1 for _, batch in self._opening) > _OPENING_ROWS:
+                self._opening = None
+        return self._opening is not None
+
+    def _open(self, inlet: Inlet, batch: Batch) -> Iterator[pa.RecordBatch]:
+        """Rows that come one at a time can mislead about a column's type, as a stray word before its numbers does."""
+        if self._opening is None or not (len(batch) or batch.watermark > NEVER) or not self._is_opening():
+            return self.flow(inlet.scan, batch)
+        self._opening.append((inlet, batch))
+        anew = inlet.intake.reconsider([kept for source, kept in self._opening if source is inlet], inlet.ledger)
+        if anew is None:
+            return self.flow(inlet.scan, batch)
+        self._opening = [(source, anew.pop(0) if source is inlet else kept) for source, kept in self._opening]
+        self._connect()
+        return chain.from_iterable([self.flow(source.scan, kept) for source, kept in self._opening])
+
+    def enter(self, node: Node, side: int, batch: Batch) -> Iterator[pa.RecordBatch]:
+        """Give a batch to one input of a step, and follow what comes of it."""
+        for result in self.stages[node].process(batch, side):
+            yield from self.flow(node, result)
+
+    def flow(self, node: Node, batch: Batch) -> Iterator[pa.RecordBatch]:
+        """Follow a batch that has come out of a step."""
+        takers = self._takers[node]
+        if len(takers) > 1 and node in self._on_books:
+            self._copied += len(batch) * (len(takers) - 1)
+        for take in takers.values():
+            yield from take(batch)
         if node is self.root and batch.rows.num_columns:
             self.results += len(batch)
             if not batch.rows.schema.equals(self._schema):
                 shown = pa.schema(column for column in batch.rows.schema if not is_derived(column.name))
-                self._schema = widest(self._schema, shown)
+                self._schema = widened(self._schema, shown)
             yield batch.rows if batch.rows.schema.equals(self._schema) else conform(batch.rows, self._schema)
 
     @property
@@ -102,7 +143,7 @@ class Dataflow:
         """Do the work that operators with state on disk have put off."""
         for node, stage in self.stages.items():
             for result in stage.settle() if stage.operator and not stage.operator.settled else ():
-                yield from self._flow(node, result)
+                yield from self.flow(node, result)
 
     def watermark_of(self, inlet: Inlet) -> int:
         stamps = [stage for node, stage in self.stages.items() if isinstance(node, Stamp) and inlet.scan in scans(node)]
@@ -169,6 +210,7 @@ class Dataflow:
         return SavedJob(shared, [stage.save(whole=whole) for stage in self.stages.values()])
 
     def restore(self, saved: SavedJob) -> None:
+        self._opening = None
         for inlet, state in zip(self.inlets, saved.shared["inlets"], strict=True):
             inlet.position, inlet.ledger.rejected, inlet.ended = state["position"], state["rejected"], state["ended"]
             inlet.intake.restore(state["intake"])

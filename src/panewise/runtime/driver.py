@@ -7,6 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from panewise.errors import CheckpointError
+from panewise.plan.node import is_live
 from panewise.runtime.dataflow import Dataflow, Inlet
 from panewise.runtime.endpoints import Control
 from panewise.runtime.feeds import Arrival, Feeds
@@ -25,7 +26,7 @@ def wall_clock_ms() -> int:
 class Driver:
     def __init__(self, flow: Dataflow, threads: int, control: Control, watchers: Sequence[Watcher]) -> None:
         self.flow, self._threads, self._control, self._watchers = flow, threads, control, watchers
-        self.live = any(inlet.scan.source.live for inlet in flow.inlets)
+        self.live = is_live(flow.root)
         self.checkpointed_at: int | None = None
         self.steps = 0  # how many times the state may have changed
         self._now = 0

@@ -12,6 +12,8 @@ import pyarrow as pa
 from panewise.columns.schema import Needs
 from panewise.operators.contract import Origin, Original, Progress
 
+Broken = Sequence[tuple[Original, str]]  # records that could not be split, each with the cause
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -29,7 +31,7 @@ class Parsed:
 
     rows: pa.RecordBatch
     origin: Origin
-    broken: Sequence[tuple[Original, str]] = ()  # records that could not be split, each with the cause
+    broken: Broken = ()
 
 
 @dataclass(frozen=True)

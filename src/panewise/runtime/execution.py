@@ -1,7 +1,8 @@
-"""Running a plan in this process, from opening its checkpoint to closing its output."""
+"""Running a plan, from opening its checkpoint to closing its output."""
 
 import signal
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -14,17 +15,18 @@ from panewise.runtime.checkpoints import Checkpoints
 from panewise.runtime.dataflow import Dataflow
 from panewise.runtime.driver import Driver
 from panewise.runtime.endpoints import Control, Delivery, Sink
-from panewise.runtime.outlet import Outlet
+from panewise.runtime.notices import Notices
+from panewise.runtime.outlet import Direct
 from panewise.runtime.settings import Settings
 from panewise.runtime.status import Summary, Watcher
 
 
-class Execution:
-    def __init__(self, root: Node, settings: Settings, watchers: Sequence[Watcher] = ()) -> None:
+class Execution(ABC):
+    """One run of a plan, on either engine."""
+
+    def __init__(self, settings: Settings, watchers: Sequence[Watcher], notices: Notices) -> None:
         self._settings, self._watchers = settings, watchers
-        self._flow = Dataflow(root, settings)
-        self.control = Control(notice=self._flow.notices)
-        self._driver = Driver(self._flow, settings.threads, self.control, watchers)
+        self.control = Control(notice=notices)
         self._stopped_by: signal.Signals | None = None
         self.summary = Summary()
 
@@ -35,46 +37,12 @@ class Execution:
     def write(self, sink: Sink) -> Summary:
         with self._stopping_on_signals():
             for _ in self._run(sink):
-                if self.control.stop.is_set() and not self._settings.checkpoint and not self._driver.live:
-                    break  # closing every window of a large input takes long, and nothing will be kept of it
+                pass
         return self.summary
 
+    @abstractmethod
     def _run(self, sink: Sink | None) -> Generator[pa.RecordBatch, None, None]:
-        flow, driver, folder = self._flow, self._driver, self._settings.checkpoint
-        with ExitStack() as cleanup:
-            for watcher in self._watchers:
-                cleanup.callback(watcher.close)
-            cleanup.callback(flow.rejects.close)
-            outlet = Checkpoints(folder, self._settings.checkpoint_every_ms, driver, sink) if folder else Outlet()
-            cleanup.callback(outlet.close)
-            cleanup.callback(self.control.stop.set)  # after a failure, do not wait for a server that is down
-            cleanup.callback(self._sum_up)
-            if sink:
-                delivery = Delivery(
-                    flow.root.shape,
-                    outlet.job_id,
-                    driver.live,
-                    self.control,
-                    folder and folder / "output",
-                    outlet.sealed,
-                )
-                outlet.attach(sink.open(delivery))
-            results = driver.results(outlet.at_rest)
-            cleanup.callback(results.close)
-            schema = None
-            for rows in results:
-                if len(rows) or rows.schema != schema:
-                    schema = rows.schema
-                    if sink:
-                        outlet.send(rows)
-                    yield rows
-            # What a live job wrote before it was stopped is all there will be, unless it can go on from a checkpoint.
-            outlet.end(complete=all(inlet.ended for inlet in flow.inlets) or (driver.live and not folder))
-            if self._watchers:
-                driver.show(driver.status(), finished=True)
-
-    def _sum_up(self) -> None:
-        self.summary = replace(self._flow.summary(), stopped_by=self._stopped_by)
+        """Yield the results, having sent them to the sink if there is one, and leave the books in `summary`."""
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
@@ -97,3 +65,49 @@ class Execution:
             yield
         finally:
             put_back()
+
+
+class Embedded(Execution):
+    def __init__(self, root: Node, settings: Settings, watchers: Sequence[Watcher]) -> None:
+        self._flow = Dataflow(root, settings)
+        super().__init__(settings, watchers, self._flow.notices)
+        self._driver = Driver(self._flow, settings.threads, self.control, watchers)
+
+    def _run(self, sink: Sink | None) -> Generator[pa.RecordBatch, None, None]:
+        flow, driver, folder = self._flow, self._driver, self._settings.checkpoint
+        with ExitStack() as cleanup:
+            for watcher in self._watchers:
+                cleanup.callback(watcher.close)
+            cleanup.callback(flow.rejects.close)
+            outlet = Checkpoints(folder, self._settings.checkpoint_every_ms, driver, sink) if folder else Direct()
+            cleanup.callback(outlet.close)
+            cleanup.callback(self.control.stop.set)  # after a failure, do not wait for a server that is down
+            cleanup.callback(self._sum_up)
+            if sink:
+                delivery = Delivery(
+                    flow.root.shape,
+                    outlet.job_id,
+                    driver.live,
+                    self.control,
+                    folder and folder / "output",
+                    outlet.sealed,
+                )
+                outlet.attach(sink.open(delivery))
+            results = driver.results(outlet.at_rest)
+            cleanup.callback(results.close)
+            schema = None
+            for rows in results:
+                if len(rows) or rows.schema != schema:
+                    schema = rows.schema
+                    if sink:
+                        outlet.send(rows)
+                    yield rows
+                if sink and self.control.stop.is_set() and not (folder or driver.live):
+                    return  # closing every window of a large input takes long, and nothing will be kept of it
+            # What a live job wrote before it was stopped is all there will be, unless it can go on from a checkpoint.
+            outlet.end(complete=all(inlet.ended for inlet in flow.inlets) or (driver.live and not folder))
+            if self._watchers:
+                driver.show(driver.status(), finished=True)
+
+    def _sum_up(self) -> None:
+        self.summary = replace(self._flow.summary(), stopped_by=self._stopped_by)

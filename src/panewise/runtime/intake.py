@@ -1,6 +1,7 @@
 """The one place where rows enter: columns get their types, and rows that cannot be read are set aside."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +17,7 @@ from panewise.columns.values import SURPLUS, batch_of
 from panewise.errors import InputError, UnknownColumn
 from panewise.operators.contract import Batch, Ledger, Original
 from panewise.plan.node import Scan
-from panewise.runtime.endpoints import Parsed, Piece
+from panewise.runtime.endpoints import Broken, Parsed, Piece
 from panewise.windows.grid import NEVER
 
 _NO_ROWS = Parsed(batch_of([], 0), lambda indices: [])
@@ -68,9 +69,9 @@ class Intake:
         readers = ((field, self._reader(self._spelling(field.name, schema))) for field in schema)
         return [(index, field.name, field, reader) for index, (field, reader) in enumerate(readers) if reader]
 
-    def admit(self, prepared: Prepared, ledger: Ledger, now: int) -> Batch:
-        """Finish a piece. Called in the order of the pieces."""
-        parsed, drafts, findings = prepared.parsed, prepared.drafts, Findings(ledger.notice)
+    def admit(self, prepared: Prepared, ledger: Ledger, now: int, *, tentative: bool = False) -> Batch:
+        """Finish a piece. Called in the order of the pieces. `tentative` says that `reconsider` will follow."""
+        parsed, drafts, findings = prepared.parsed, prepared.drafts, Findings(ledger.notice, {}, tentative)
         count = parsed.rows.num_rows
         if not self._names:
             self._take_names([name for name in parsed.rows.schema.names if name != SURPLUS])
@@ -88,7 +89,25 @@ class Intake:
         zeros = _zeros(count)
         batch = Batch(rows, zeros, zeros, NEVER, now, None, parsed.origin, None, prepared.piece.progress)
         self.read += count + len(parsed.broken)
-        return self._set_aside(batch, parsed, findings.faults, ledger) if findings.faults or parsed.broken else batch
+        if findings.faults or parsed.broken:
+            return self._set_aside(batch, parsed.broken, findings.faults, ledger)
+        return batch
+
+    def reconsider(self, batches: Sequence[Batch], ledger: Ledger) -> list[Batch] | None:
+        """All the batches so far, read again if the first values of a column were not like the later ones."""
+        for name in self._names:
+            columns = (batch.rows[name] for batch in batches if name in batch.rows.schema.names)
+            if (reader := self._reader(name)) and (field := reader.reconsider(columns)):
+                return [self._read_again(batch, reader, field, ledger) for batch in batches]
+        return None
+
+    def _read_again(self, batch: Batch, reader: Reader, field: pa.Field, ledger: Ledger) -> Batch:
+        if (index := batch.rows.schema.get_field_index(reader.name)) < 0:
+            return batch
+        findings = Findings(ledger.notice)
+        column = reader.settle(reader.draft(field, batch.rows.column(index)), findings)
+        batch = replace(batch, rows=batch.rows.set_column(index, reader.name, column))
+        return self._set_aside(batch, (), findings.faults, ledger) if findings.faults else batch
 
     def state(self) -> dict[str, Any]:
         readers = {name: reader.state() for name in self._names if (reader := self._reader(name))}
@@ -146,16 +165,17 @@ class Intake:
             draft = reader.draft(draft.field, draft.column.take(column_of(np.arange(count), valid=sound)))
         return reader.settle(draft, findings)
 
-    def _set_aside(self, batch: Batch, parsed: Parsed, faults: dict[int, str], ledger: Ledger) -> Batch:
+    def _set_aside(self, batch: Batch, broken: Broken, faults: dict[int, str], ledger: Ledger) -> Batch:
         stops = not (self._source.live or self._source.skip_bad)
         bad = sorted(faults)[: 1 if stops else None]
         originals = batch.originals(np.array(bad, np.int64)) if bad else []
-        rejects = [*zip(originals, (faults[row] for row in bad), strict=True), *parsed.broken]
+        rejects = [*zip(originals, (faults[row] for row in bad), strict=True), *broken]
         rejects.sort(key=lambda reject: _order(reject[0]))
         if stops:
             original, cause = rejects[0]
             raise InputError(
-                f"{original.position}: {cause} To set such rows aside, give the source the option skip_bad=true."
+                f"{original.position}: {cause} To set such rows aside, give the source the option skip_bad=true "
+                "(on the command line, SOURCE?skip_bad=true)."
             )
         ledger.rejected += len(rejects)
         for original, cause in rejects:

@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ _BUSY_LINGER_S = 0.1  # while more results wait, they are gathered too: a write 
 class Worker:
     """Does tasks in order on its own thread. A failure is raised by a later call, and ends the work."""
 
-    def __init__(self, when_idle: Callable[[], float | None] = lambda: None) -> None:
+    def __init__(self, when_idle: Callable[[], float | None]) -> None:
         """`when_idle` is called when no task waits, and says after how many seconds to call it again."""
         self._tasks: queue.Queue[Callable[[], None] | None] = queue.Queue(_QUEUED)
         self._when_idle = when_idle
@@ -59,16 +60,13 @@ class Worker:
             self._thread.join()
 
 
-class Outlet:
-    """Where a job without checkpoints sends its results: to the writer, as soon as it wants them."""
+class Outlet(ABC):
+    """Where a job sends its results."""
 
     def __init__(self) -> None:
         self.job_id = uuid.uuid4().hex
         self.sealed: dict[str, Any] | None = None
         self._writer: Writer | None = None
-        self._gathered: list[pa.RecordBatch] = []
-        self._gathered_bytes = self._epoch = 0
-        self._deadline = 0.0
         self._worker = Worker(self._when_idle)
 
     def attach(self, writer: Writer) -> None:
@@ -92,6 +90,26 @@ class Outlet:
         self._worker.close()
         if self._writer:
             self._writer.close()
+
+    @abstractmethod
+    def _take(self, rows: pa.RecordBatch) -> None: ...
+
+    @abstractmethod
+    def _publish(self) -> None:
+        """Hand the writer what is ready for it."""
+
+    def _when_idle(self) -> float | None:
+        return None
+
+
+class Direct(Outlet):
+    """Without checkpoints, results go to the writer as soon as it wants them."""
+
+    def __init__(self) -> None:
+        self._gathered: list[pa.RecordBatch] = []
+        self._gathered_bytes = self._epoch = 0
+        self._deadline = 0.0
+        super().__init__()
 
     def _take(self, rows: pa.RecordBatch) -> None:
         assert self._writer

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from panewise.columns.values import plain
 from panewise.errors import OutputError
 from panewise.operators.contract import Original
 from panewise.runtime.notices import Notices
@@ -24,11 +25,7 @@ class Reject(NamedTuple):
     row: Any  # its fields as they arrived or, if it has none, its text
 
     def to_json(self) -> str:
-        return json.dumps(self._asdict(), ensure_ascii=False, default=_plain)
-
-
-def _plain(value: Any) -> str:
-    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+        return json.dumps(self._asdict(), ensure_ascii=False, default=plain)
 
 
 def state_folder() -> Path:

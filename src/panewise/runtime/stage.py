@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from panewise.columns.arrays import empty_rows
-from panewise.columns.schema import conform, widest
+from panewise.columns.widening import conform, widened
 from panewise.errors import UnknownColumn
 from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot
-from panewise.plan.node import Node, scans
+from panewise.plan.node import Node, is_live
 from panewise.plan.stamp import Stamp
 from panewise.windows.grid import FOREVER, NEVER
 
@@ -41,7 +41,7 @@ class Stage:
         self.operator: Operator | None = None
         self.watermark = NEVER  # of its output
         self.blank = [False] * len(node.inputs)  # the inputs that ended with no row or header, and so lack no column
-        self._live = any(scan.source.live for scan in scans(node))
+        self._live = is_live(node)
         self._watermarks = [NEVER] * len(node.inputs)
         self._layouts: list[Layout | None] = [None] * len(node.inputs)
         self._absent: dict[str, bool] = {}  # columns taken as null while they are missing, and whether they still are
@@ -57,7 +57,7 @@ class Stage:
             if self._absent:
                 batch = self._padded(batch)
             if layout is None or layout.zone != batch.zone or not layout.schema.equals(batch.rows.schema):
-                wider = Layout(widest(layout.schema, batch.rows.schema) if layout else batch.rows.schema, batch.zone)
+                wider = Layout(widened(layout.schema, batch.rows.schema) if layout else batch.rows.schema, batch.zone)
                 if wider != layout:
                     yield from self.settle()
                     self._layouts[side] = wider

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from panewise.columns.times import PER_SECOND, plausible_unit
+from panewise.columns.types import TEXT, is_list, is_number, is_text
 from panewise.operators.relational.duck import failure_sql
 from panewise.sql.datatypes import (
     BIGINT,
@@ -17,15 +18,11 @@ from panewise.sql.datatypes import (
     DIGITS,
     DOUBLE,
     NULL,
-    TEXT,
     duck_type,
-    is_array,
     is_exact,
     is_instant,
     is_interval,
     is_moment,
-    is_number,
-    is_text,
     type_name,
 )
 from panewise.sql.values import Value, fill, instant_sql, wall_sql
@@ -71,7 +68,7 @@ def _meeting(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
     if is_moment(first) and is_moment(second):
         stamps = [kind for kind in (first, second) if types.is_timestamp(kind)] or [pa.timestamp("s")]
         return pa.timestamp(max((kind.unit for kind in stamps), key=DIGITS.__getitem__), stamps[0].tz or stamps[-1].tz)
-    if is_array(first) and is_array(second):
+    if is_list(first) and is_list(second):
         item = _meeting(first.value_type, second.value_type)
         return None if item is None else pa.list_(item)
     if types.is_struct(first) and types.is_struct(second) and first.names == second.names:
@@ -157,7 +154,7 @@ def _converted(value: Value, kind: pa.DataType, zone: str) -> str | None:
         return _cut(sql, kind)
     if types.is_time(source) and types.is_timestamp(kind):
         return cast(Value(f"(DATE '1970-01-01' + {value.sql})", pa.timestamp("us")), kind, zone).sql
-    if is_array(source) and is_array(kind):
+    if is_list(source) and is_list(kind):
         item = cast(Value("item", source.value_type, term=value.term), kind.value_type, zone)
         return f"list_transform({value.sql}, lambda item: {item.sql})"
     if types.is_struct(source) and types.is_struct(kind) and len(source) == len(kind):
@@ -208,7 +205,7 @@ def _text_of(value: Value, zone: str) -> str | None:
         return f"strftime({wall_sql(value.sql, zone) if kind.tz else value.sql}, '%Y-%m-%d %H:%M:%S{fraction}')"
     if types.is_time(kind):
         return f"left(CAST({value.sql} AS STRING), 8)"
-    if is_array(kind):
+    if is_list(kind):
         items = f"list_transform({value.sql}, lambda item: {part('item', kind.value_type)})"
         return f"'[' || array_to_string({items}, ', ') || ']'"
     if types.is_map(kind):

@@ -4,9 +4,10 @@ import re
 
 import pyarrow as pa
 
+from panewise.columns.types import TEXT, is_list
 from panewise.errors import UsageError
 
-TEXT, BYTES, BOOLEAN, NULL = pa.large_string(), pa.large_binary(), pa.bool_(), pa.null()
+BYTES, BOOLEAN, NULL = pa.large_binary(), pa.bool_(), pa.null()
 INT, BIGINT, DOUBLE = pa.int32(), pa.int64(), pa.float64()
 DATE, TIME, TIMESTAMP = pa.date32(), pa.time32("ms"), pa.timestamp("ms")
 ELAPSED, MONTHS = pa.duration("ms"), pa.month_day_nano_interval()
@@ -31,16 +32,8 @@ _NAMES = {
 }
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return _NAMES.get(kind) == "STRING"
-
-
 def is_exact(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_decimal(kind))
-
-
-def is_number(kind: pa.DataType) -> bool:
-    return is_exact(kind) or bool(pa.types.is_floating(kind))
 
 
 def is_moment(kind: pa.DataType) -> bool:
@@ -55,10 +48,6 @@ def is_interval(kind: pa.DataType) -> bool:
     return bool(pa.types.is_duration(kind) or kind == MONTHS)
 
 
-def is_array(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
-
-
 def duck_type(kind: pa.DataType) -> str:
     if kind in _NAMES:
         return _NAMES[kind]
@@ -70,7 +59,7 @@ def duck_type(kind: pa.DataType) -> str:
         )
     if pa.types.is_map(kind):
         return f"MAP({duck_type(kind.key_type)}, {duck_type(kind.item_type)})"
-    if is_array(kind):
+    if is_list(kind):
         return duck_type(kind.value_type) + "[]"
     if pa.types.is_struct(kind) and "\0" not in "".join(kind.names):
         members = ('"{}" {}'.format(member.name.replace('"', '""'), duck_type(member.type)) for member in kind)

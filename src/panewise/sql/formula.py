@@ -9,25 +9,13 @@ from typing import Literal
 import pyarrow as pa
 
 from panewise.columns.schema import Use, find, is_declared
+from panewise.columns.types import TEXT, is_list, is_number, is_text
 from panewise.errors import UnknownColumn, did_you_mean
 from panewise.operators.expression import Expression, is_growing
 from panewise.operators.relational.duck import column_sql
 from panewise.operators.relational.origins import flink_bits, name_in_table, table_of
 from panewise.sql.casts import cast
-from panewise.sql.datatypes import (
-    BIGINT,
-    BOOLEAN,
-    DOUBLE,
-    ELAPSED,
-    INT,
-    MONTHS,
-    NULL,
-    TEXT,
-    is_array,
-    is_number,
-    is_text,
-    type_name,
-)
+from panewise.sql.datatypes import BIGINT, BOOLEAN, DOUBLE, ELAPSED, INT, MONTHS, NULL, type_name
 from panewise.sql.functions import collections, json, logic, numbers, text, times  # noqa: F401
 from panewise.sql.functions.registry import FUNCTIONS, Call
 from panewise.sql.kinds import GROUP_WINDOWS, SPARK_WINDOWS
@@ -207,10 +195,10 @@ def _argument(call: Call, letter: str, value: Value) -> Value | str:
         return str(value.term.value)
     if letter == "b" and value.type not in (BOOLEAN, NULL) and not is_text(value.type):
         raise value.term.place.error(wrong.replace("%s", "true or false", 1))
-    if letter == "l" and not is_array(value.type):
+    if letter == "l" and not is_list(value.type):
         raise value.term.place.error(wrong.replace("%s", "an array", 1))
     if letter == "x":
-        return cast(value, pa.list_(TEXT) if is_array(value.type) else TEXT, call.zone)
+        return cast(value, pa.list_(TEXT) if is_list(value.type) else TEXT, call.zone)
     if letter in _CONVERTED:
         return cast(value, _CONVERTED[letter], call.zone)
     return numbers.number_of(value) if letter == "n" else times.time_of(value) if letter == "t" else value
@@ -236,6 +224,8 @@ def _argument_uses(term: Term, use: Use) -> list[Use]:
     letters, kinds = FUNCTIONS[term.op].letters(term), list(map(_kind, term.args))
     if term.op == "CAST":  # integers are left alone, since true and false can be cast to them
         return [Use.VALUE if pa.types.is_integer(term.value.arrow) else _kind(term)]
+    if term.op == "TRY_CAST" and pa.types.is_decimal(term.value.arrow):
+        return [Use.DIGITS]
     if term.op in ("FLOOR", "CEIL", "CEILING"):
         return [Use.TIME if len(letters) > 1 else Use.NUMBER] * len(letters)
     if term.op == "TO_TIMESTAMP_LTZ":

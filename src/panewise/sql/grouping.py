@@ -7,8 +7,8 @@ from panewise.columns.schema import EVERYTHING, Needs, Use
 from panewise.errors import did_you_mean
 from panewise.operators.contract import Layout, Ledger, Operator
 from panewise.plan.assign import Assign, Regroup, Whole
-from panewise.plan.node import Node
-from panewise.plan.relational import Compute, Star, is_live
+from panewise.plan.node import Node, is_live
+from panewise.plan.relational import Compute, Star
 from panewise.plan.window import Window
 from panewise.sql.aggregates import AGGREGATES, Measures, is_aggregate
 from panewise.sql.formula import check_call

@@ -5,7 +5,8 @@ from dataclasses import replace
 from panewise.operators.relational.joins import Joining
 from panewise.plan.assign import Whole
 from panewise.plan.joins import ARRAY, Join, Unnest
-from panewise.plan.relational import Star, is_live
+from panewise.plan.node import is_live
+from panewise.plan.relational import Star
 from panewise.sql.aggregates import is_aggregate
 from panewise.sql.formula import split_path
 from panewise.sql.lineage import Role, closing, identifies_window, kind_of, role, side_of

@@ -6,8 +6,8 @@ from dataclasses import replace
 from panewise.errors import did_you_mean
 from panewise.operators.relational.ranking import SortKey
 from panewise.plan.assign import Whole
-from panewise.plan.node import Node
-from panewise.plan.relational import Compute, Star, Top, is_live
+from panewise.plan.node import Node, is_live
+from panewise.plan.relational import Compute, Star, Top
 from panewise.plan.window import Window
 from panewise.runtime.notices import to_standard_error
 from panewise.sql.aggregates import AGGREGATES, Measures, is_aggregate

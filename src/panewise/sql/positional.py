@@ -12,8 +12,8 @@ from panewise.operators.relational.compute import ComputeOperator, Star
 from panewise.operators.relational.origins import unused
 from panewise.operators.relational.union import UnionOperator
 from panewise.plan.assign import Assign, Whole
-from panewise.plan.node import Node, Scan, walk
-from panewise.plan.relational import Compute, Top, is_live
+from panewise.plan.node import Node, Scan, is_live, walk
+from panewise.plan.relational import Compute, Top
 from panewise.plan.stamp import Stamp
 from panewise.runtime.endpoints import Shape
 from panewise.sql.casts import unified

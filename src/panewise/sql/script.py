@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 from panewise.columns.arrays import empty_rows
 from panewise.operators.contract import NO_INTS, Batch, Ledger
-from panewise.plan.node import Node, Scan, scans, walk
-from panewise.plan.relational import is_live
+from panewise.plan.node import Node, Scan, is_live, scans, walk
 from panewise.runtime.endpoints import Reading, Sink
 from panewise.sql import syntax
 from panewise.sql.parser import parse_script, room_to_nest

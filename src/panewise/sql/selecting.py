@@ -7,7 +7,8 @@ from panewise.errors import did_you_mean
 from panewise.operators.relational.origins import unused
 from panewise.operators.relational.ranking import SortKey
 from panewise.plan.assign import Whole
-from panewise.plan.relational import Star, Top, is_live
+from panewise.plan.node import is_live
+from panewise.plan.relational import Star, Top
 from panewise.sql.aggregates import has_aggregate
 from panewise.sql.grouping import Grouping
 from panewise.sql.kinds import SPARK_WINDOWS

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from panewise.errors import UsageError, did_you_mean
 from panewise.plan.joins import Join, Unnest
-from panewise.plan.node import Node, Scan, walk
-from panewise.plan.relational import Compute, Star, is_live
+from panewise.plan.node import Node, Scan, is_live, walk
+from panewise.plan.relational import Compute, Star
 from panewise.plan.stamp import PROCESSING_TIME, Stamp
 from panewise.runtime.endpoints import Reading
 from panewise.sql.formula import Formula

@@ -9,19 +9,10 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from panewise.columns.types import is_binary, is_text
+from panewise.columns.values import text_column
 from panewise.connectors.encoders.base import Encoder, Format, Notice, slices
-from panewise.connectors.encoders.value_text import (
-    content,
-    filled,
-    is_binary,
-    is_text,
-    joined,
-    literal,
-    plain,
-    present,
-    text_of,
-    texts,
-)
+from panewise.connectors.encoders.value_text import content, decoded, filled, joined, literal, present, text_of
 from panewise.errors import UsageError
 
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@＝＋－＠])"
@@ -51,7 +42,7 @@ class Csv(Format):
         return self.lines(batch.columns, end)
 
     def lines(self, columns: Iterable[pa.Array], end: str) -> pa.Array:
-        parts = [part for column in columns for part in (self.delimiter, self._fields(plain(column)))]
+        parts = [part for column in columns for part in (self.delimiter, self._fields(decoded(column)))]
         return joined(*parts[1:], end)
 
     def _fields(self, column: pa.Array) -> pa.Array:
@@ -103,13 +94,13 @@ class _CsvEncoder(Encoder):
         return self._join_sections if len(self._sections) > 1 else None
 
     def _header(self) -> bytes:
-        return self._lines([texts([name]) for name in self._names]) if self._csv.header else b""
+        return self._lines([text_column([name]) for name in self._names]) if self._csv.header else b""
 
     def _lines(self, columns: list[pa.Array]) -> bytes:
         return content(self._csv.lines(columns if self._csv.exact else map(self._neutral, columns), "\n"))
 
     def _neutral(self, column: pa.Array) -> pa.Array:
-        column = plain(column)
+        column = decoded(column)
         if not _may_be_empty(column.type):
             return column
         text = text_of(column)

@@ -9,15 +9,14 @@ the sections' columns differ or the sections are tiny.
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import reduce
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
+from panewise.columns.types import TEXT, is_number
+from panewise.columns.widening import conform, widest
 from panewise.connectors.encoders.base import Encoder, Format, Notice
-from panewise.connectors.encoders.value_text import TEXT
-from panewise.connectors.encoders.widening import cast, conformed, widest
 from panewise.errors import OutputError
 
 _MAGIC = b"PAR1"
@@ -175,13 +174,13 @@ def _rewrite(draft: Path, out: IO[bytes]) -> None:
     with draft.open("rb") as file:
         places = _footer_places(file)
         schemas = {_footer(file, *place).schema.to_arrow_schema().remove_metadata(): None for place in places}
-        schema = reduce(widest, schemas)
+        schema = widest(schemas)
         if len(schemas) > 1:
             schema = _lossless(schema, _batches(file, places))
         encoder = _ParquetEncoder(out, {})
         try:
             encoder.write([pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)])
-            encoder.write(conformed(batch, schema) for batch in _batches(file, places))
+            encoder.write(conform(batch, schema) for batch in _batches(file, places))
             encoder.flush()
         finally:
             encoder.close()
@@ -192,7 +191,8 @@ def _lossless(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.Schema
     for batch in batches:
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             try:
-                cast(column, schema.field(name).type)
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                if is_number(kind := schema.field(name).type):
+                    column.cast(kind)
+            except pa.ArrowInvalid:
                 schema = schema.set(schema.get_field_index(name), pa.field(name, TEXT))
     return schema

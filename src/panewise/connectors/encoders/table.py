@@ -11,8 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from panewise.columns.arrays import Ints, bytes_of, column_of, values_of
+from panewise.columns.types import is_number
+from panewise.columns.values import text_column
 from panewise.connectors.encoders.base import SLICE_ROWS, Encoder, Format, slices
-from panewise.connectors.encoders.value_text import content, filled, is_number, joined, literal, text_of, texts
+from panewise.connectors.encoders.value_text import content, filled, joined, literal, text_of
 
 # What a terminal would obey, or that turns the text around. Line feeds and tabs are for the caller to judge.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -59,7 +61,7 @@ class _TableEncoder(Encoder):
         known: dict[str, int] = self.memory.setdefault("widths", {})
         padded: list[pa.Array] = []
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
-            cells, widths = _cells(pa.concat_arrays([texts([name]), filled(text_of(column), "NULL")]))
+            cells, widths = _cells(pa.concat_arrays([text_column([name]), filled(text_of(column), "NULL")]))
             known[name] = max(known.get(name, 0), int(widths[0]), min(int(widths.max()), _WIDEST))
             gaps = pc.binary_repeat(literal(" "), column_of(np.maximum(known[name] - widths, 0)))
             last = len(padded) == rows.num_columns - 1
@@ -81,7 +83,7 @@ def _cells(text: pa.Array) -> tuple[pa.Array, Ints]:
     coded = text.dictionary_encode()
     shown = [visible(value).replace("\n", "\\n").replace("\t", "\\t") for value in coded.dictionary.to_pylist()]
     widths = np.array([sum(map(_width, value)) for value in shown], np.int64)
-    return texts(shown).take(coded.indices), widths[values_of(coded.indices, np.int32)]
+    return text_column(shown).take(coded.indices), widths[values_of(coded.indices, np.int32)]
 
 
 def _width(character: str) -> int:

@@ -11,26 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from panewise.columns.arrays import Bools, Ints, binary_column, bytes_of, column_of, valid_of, values_of
-from panewise.columns.values import TEXT as TEXT
+from panewise.columns.arrays import Bools, Ints, bytes_of, column_of, valid_of, values_of
+from panewise.columns.times import PER_SECOND
+from panewise.columns.types import TEXT, is_binary, is_number, is_text
 from panewise.columns.values import text_column
 from panewise.errors import OutputError
 from panewise.windows.zones import wall_times
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FEW = 256
 _JSON_SPECIALS = b'\\"' + bytes(range(32))  # the backslash first, as the other escapes bring one
 
 
-def texts(values: Iterable[str]) -> pa.Array:
-    encoded = [value.encode() for value in values]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-    return binary_column(offsets, np.frombuffer(b"".join(encoded), np.uint8), TEXT)
-
-
 @lru_cache(maxsize=4096)
 def literal(text: str) -> pa.Scalar:
-    return texts([text])[0]
+    return text_column([text])[0]
 
 
 def joined(*parts: Any, between: str = "") -> pa.Array:
@@ -54,33 +48,21 @@ def present(column: pa.Array, wanted: bytes) -> list[str]:
     return [chr(byte) for byte in wanted if byte in whole] if len(whole.translate(None, wanted)) < len(whole) else []
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), TEXT, pa.string_view())
-
-
-def is_binary(kind: pa.DataType) -> bool:
-    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
-
-
 def encoded(column: pa.Array, encode: Callable[[bytes], bytes]) -> pa.Array:
     """Bytes as text. Arrow has no kernel for this."""
     return text_column([encode(value or b"").decode() for value in column.to_pylist()], valid_of(column))
 
 
-def is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
-
-
-def plain(column: pa.Array) -> pa.Array:
+def decoded(column: pa.Array) -> pa.Array:
     """A column without its dictionary or extension type."""
     if pa.types.is_dictionary(column.type):
-        return plain(column.dictionary_decode())
-    return plain(column.storage) if isinstance(column, pa.ExtensionArray) else column
+        return decoded(column.dictionary_decode())
+    return decoded(column.storage) if isinstance(column, pa.ExtensionArray) else column
 
 
 def text_of(column: pa.Array) -> pa.Array:
     """Each value as bare text. Nulls stay null."""
-    column = plain(column)
+    column = decoded(column)
     kind = column.type
     if column.null_count == len(column):
         return pa.nulls(len(column), TEXT)
@@ -92,7 +74,7 @@ def text_of(column: pa.Array) -> pa.Array:
         return _decimals(column)
     if pa.types.is_duration(kind):
         ticks = values_of(column, np.int64)
-        seconds, rest = np.divmod(np.abs(ticks), _PER_SECOND[kind.unit])
+        seconds, rest = np.divmod(np.abs(ticks), PER_SECOND[kind.unit])
         whole = column_of(seconds, valid=valid_of(column)).cast(TEXT)
         return joined(_either(ticks < 0, "PT-", "PT"), whole, *_fraction(rest, kind.unit), "S")
     if pa.types.is_nested(kind):
@@ -124,7 +106,7 @@ def json_objects(names: Iterable[str], columns: Iterable[pa.Array], count: int, 
 
 def _json(column: pa.Array) -> tuple[str, pa.Array]:
     """What goes on both sides of every value, and the rest. The caller can add the quotes along with its own text."""
-    column = plain(column)
+    column = decoded(column)
     kind, text = column.type, text_of(column)
     if pa.types.is_floating(kind) and present(text, b"NI"):
         text = pc.if_else(pc.is_finite(column), text, joined('"', text, '"'))
@@ -195,7 +177,7 @@ def _times(column: pa.Array) -> pa.Array:
 
 
 def _instants(ticks: Ints, kind: pa.DataType) -> pa.Array:
-    seconds, rest = np.divmod(ticks, _PER_SECOND[kind.unit])
+    seconds, rest = np.divmod(ticks, PER_SECOND[kind.unit])
     shift, offset = (0, "") if kind.tz is None else _offsets(kind.tz, seconds)
     wall = pc.replace_substring(column_of(seconds + shift, pa.timestamp("s")).cast(TEXT), " ", "T")
     return joined(wall, *_fraction(rest, kind.unit), offset)
@@ -210,7 +192,7 @@ def _offsets(zone: str, seconds: Ints) -> tuple[Ints | int, pa.Array | str]:
         return shift, _offset_text(shift)
     shifts = wall_times(zone, seconds * 1000) // 1000 - seconds
     distinct, indices = np.unique(shifts, return_inverse=True)
-    return shifts, texts(map(_offset_text, distinct.tolist())).take(column_of(indices))
+    return shifts, text_column(list(map(_offset_text, distinct.tolist()))).take(column_of(indices))
 
 
 def _offset_text(shift: int) -> str:
@@ -220,13 +202,13 @@ def _offset_text(shift: int) -> str:
 
 @lru_cache
 def _thousandths(prefix: str) -> pa.Array:
-    return texts([*(f"{prefix}{number:03}" for number in range(1000)), ""])
+    return text_column([*(f"{prefix}{number:03}" for number in range(1000)), ""])
 
 
 def _fraction(rest: Ints, unit: str) -> list[pa.Array]:
     """The fraction of a second, in as few groups of three digits as each value needs."""
     groups: list[pa.Array] = []
-    step = _PER_SECOND[unit]
+    step = PER_SECOND[unit]
     while rest.any():
         step //= 1000
         groups.append(_thousandths("" if groups else ".").take(column_of(np.where(rest, rest // step, 1000))))

@@ -62,7 +62,7 @@ def _object(line: str) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         raise InputError(
             f"The line is not JSON: {error.msg.removesuffix(' at')} at character {error.colno}. "
-            "Write one object a line, or give format=csv or format=text."
+            "Write one object a line, or give the source the option format=csv or format=text (SOURCE?format=csv)."
         ) from None
     except ValueError:
         raise InputError("A number has too many digits.") from None

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Bytes, binary_column
-from panewise.columns.values import TEXT
+from panewise.columns.types import TEXT
 from panewise.kernels.delimited import Places, gather
 
 

@@ -112,8 +112,8 @@ class _KafkaWriter(ServerWriter):
                     "it starts no transaction. With under three brokers, set their transaction.state.log."
                     "replication.factor and transaction.state.log.min.isr to 1; or add ?guarantee=at-least-once"
                 ) from None
-            fixed = {"group.id": self._id, "isolation.level": "read_committed", "enable.auto.commit": False}
-            self._group = Client(kafka().Consumer, sink.address, {"retry.backoff.ms": 5}, fixed).raw
+            group = {"group.id": self._id, "isolation.level": "read_committed", "enable.auto.commit": False}
+            self._group = Client(kafka().Consumer, sink.address, {"retry.backoff.ms": 5}, group).raw
             self._epoch = max(self._epoch, self._marker())
 
     def _marker(self) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from panewise.connectors.encoders.value_text import content, encoded, filled, is_binary, joined, plain, present, text_of
+from panewise.columns.types import is_binary
+from panewise.connectors.encoders.value_text import content, decoded, encoded, filled, joined, present, text_of
 from panewise.connectors.server import Address, Unavailable, check_options
 from panewise.connectors.sinks.database import EPOCHS, OURS, TableWriter, quoted, table_name
 from panewise.connectors.sinks.superseding import Identity
@@ -192,7 +193,7 @@ class _PostgresqlWriter(TableWriter):
             copy.write(content(joined(joined(*fields, between="\t"), "\n")))
 
     def _text(self, column: pa.Array) -> pa.Array:
-        column = plain(column)
+        column = decoded(column)
         if is_binary(column.type):
             return joined("\\x", encoded(column, binascii.hexlify))
         text = text_of(column)

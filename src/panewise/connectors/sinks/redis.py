@@ -17,8 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from panewise.columns.arrays import Ints, column_of, valid_of, values_of
+from panewise.columns.types import is_number
 from panewise.connectors.encoders.base import JsonLines, slices
-from panewise.connectors.encoders.value_text import filled, is_number, joined, literal, plain, present, text_of
+from panewise.connectors.encoders.value_text import decoded, filled, joined, literal, present, text_of
 from panewise.connectors.server import Address, Unavailable, check_options
 from panewise.connectors.sinks.server_writer import ServerWriter
 from panewise.errors import OutputError, UsageError, import_extra
@@ -165,8 +166,10 @@ def _fields(rows: pa.RecordBatch) -> Iterator[tuple[bool, list[str]]]:
 def _standings(rows: pa.RecordBatch, shape: Shape) -> Iterator[tuple[bool, list[str]]]:
     keys = [name for name in shape.keys if name not in shape.rank_within]
     members = _labels(rows, keys) if keys else JsonLines().records(rows)
-    measure = next((name for name in (shape.ranked_by, shape.rank) if name and is_number(plain(rows[name]).type)), None)
-    scores = plain(rows[measure]).cast(pa.float64(), safe=False).to_pylist() if measure else [0.0] * len(rows)
+    measure = next(
+        (name for name in (shape.ranked_by, shape.rank) if name and is_number(decoded(rows[name]).type)), None
+    )
+    scores = decoded(rows[measure]).cast(pa.float64(), safe=False).to_pylist() if measure else [0.0] * len(rows)
     ranks = rows[shape.rank].to_pylist() if shape.rank else [None] * len(rows)
     for member, score, rank in zip(members.to_pylist(), scores, ranks, strict=True):
         yield rank == 1, ["-inf" if score is None or math.isnan(score) else repr(score), member]

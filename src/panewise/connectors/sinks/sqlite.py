@@ -13,7 +13,8 @@ from urllib.parse import parse_qsl, unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from panewise.connectors.encoders.value_text import is_binary, plain, text_of
+from panewise.columns.types import is_binary
+from panewise.connectors.encoders.value_text import decoded, text_of
 from panewise.connectors.server import Unavailable, check_options
 from panewise.connectors.sinks.database import OURS, TableWriter, quoted, table_name
 from panewise.connectors.sinks.superseding import Identity
@@ -130,7 +131,7 @@ class _SqliteWriter(TableWriter):
         self.connection.execute(f"CREATE TABLE {table} (/* {OURS} */ {columns})")
 
     def stored(self, column: pa.Array) -> list[Any]:
-        column = plain(column)
+        column = decoded(column)
         name = _type_name(column.type)
         values: list[Any] = (text_of(column) if name == "TEXT" else column).to_pylist()
         if name == "REAL" and pc.is_nan(column).true_count:  # which SQLite would store as a null

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from panewise.columns.arrays import column_of, values_of
-from panewise.connectors.encoders.widening import cast
+from panewise.columns.widening import cast
 from panewise.runtime.endpoints import Shape
 
 Identity = tuple[Any, ...]

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Floats, Ints, binary_column, column_of
 from panewise.columns.schema import Needs
-from panewise.columns.values import TEXT, is_text
+from panewise.columns.types import TEXT, is_text
 from panewise.connectors.server import check_options
 from panewise.connectors.sources.memory import parse_frame
 from panewise.errors import UsageError

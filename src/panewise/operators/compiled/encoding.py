@@ -15,13 +15,14 @@ from panewise.columns.arrays import (
     true_of,
     values_of,
 )
+from panewise.columns.types import is_text
+from panewise.columns.widening import cast
 from panewise.kernels import interning
 
 SIGN = np.int64(-(2**63))
 NO_STRINGS: tuple[Ints, Bytes] = frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint8))
 _PADDING = np.zeros(8, np.uint8)  # kernels read eight bytes at a time
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
-_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def is_word(kind: pa.DataType) -> bool:
@@ -32,8 +33,8 @@ def is_word(kind: pa.DataType) -> bool:
 
 def is_flat(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
-        return kind.value_type in _TEXT
-    return is_word(kind) or kind in _TEXT or kind in _BINARY or pa.types.is_decimal128(kind)
+        return is_text(kind.value_type)
+    return is_word(kind) or is_text(kind) or kind in _BINARY or pa.types.is_decimal128(kind)
 
 
 def _signed(kind: pa.DataType) -> np.dtype[np.generic]:
@@ -131,7 +132,7 @@ class Values:
         self.kind, self.strings = kind, None if is_word(kind) else Strings(kind)
 
     def words(self, column: pa.Array) -> Ints:
-        column = column.cast(self.kind, safe=False)
+        column = cast(column, self.kind)
         if self.strings is None:
             return to_words(column)
         rows, first = np.arange(len(column)), self.strings.count

@@ -129,20 +129,25 @@ class PaneWindows(TapedOperator):
                 return frozen(windows.repeat(np.diff(turns, prepend=0, append=len(marks))))
         return frozen(self._grid.due(marks))
 
+    def _placed(self, batch: Batch) -> tuple[Ints, Ints, list[Any]]:
+        """Each row's first and last window, and what it adds to them."""
+        return *self._grid.windows(batch.times), self._bank.lift(batch.rows)
+
+    def _fired(self, keys: Ints, numbers: Ints, times: Ints, measures: Columns, causes: Ints) -> Columns:
+        return self._window_columns(keys, self._grid.bounds(numbers), times, measures, causes >= 0)
+
     def _process(self, batch: Batch) -> Iterator[Batch]:
         marks = np.empty(len(batch) + 1, np.int64)
         np.maximum(batch.marks, self._watermark, out=marks[:-1])
         marks[-1] = max(batch.watermark, marks[-2] if len(batch) else self._watermark)
-        windows = self._grid.windows(batch.times)
-        for measures, (keys, numbers, causes) in self._run(
-            self._numbers(batch.rows), *windows, marks, self._bank.lift(batch.rows)
-        ):
+        firsts, lasts, lifted = self._placed(batch)
+        for measures, (keys, numbers, causes) in self._run(self._numbers(batch.rows), firsts, lasts, marks, lifted):
             reached = self._reached
             if reached is None:
                 reached = max(self._watermark, int(self._grid.closing_times(np.array([self._panes.at["due"]]))[0]))
             if measures is not None:
                 times = self._grid.closing_times(numbers)
-                columns = self._window_columns(keys, self._grid.bounds(numbers), times, measures, causes >= 0)
+                columns = self._fired(keys, numbers, times, measures, causes)
                 result_marks = np.where(causes < 0, times - 1, marks[causes]) if self._lateness_ms else times - 1
                 yield self._results(columns, times, result_marks, reached, batch.now)
             elif self._reached is not None:

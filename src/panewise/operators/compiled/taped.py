@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from panewise.columns.arrays import AnyArray, Ints, column_of, grown, values_of
 from panewise.columns.schema import find
+from panewise.columns.widening import cast
 from panewise.errors import FunctionError
 from panewise.kernels import tape
-from panewise.operators.compiled.accumulators.bank import Bank
+from panewise.operators.compiled.accumulators.bank import Bank, Totals
 from panewise.operators.compiled.accumulators.base import Recording
 from panewise.operators.compiled.accumulators.objects import Failure
 from panewise.operators.compiled.keys import Keys
@@ -136,12 +137,15 @@ class TapedOperator(Operator):
         at["merges"] = at["steps"] = at["results"] = 0
         try:
             totals = self._bank.play(recording, lifted)
-            return self._bank.finish(totals) if recording.results or self._no_results is None else None
+            return self._finish(totals) if recording.results or self._no_results is None else None
         except Failure as failure:
             cause = failure.__cause__
             raise FunctionError(
                 f"{failure.function} raised {type(cause).__name__}: {cause} ({blame(failure)})"
             ) from cause
+
+    def _finish(self, totals: Totals) -> Columns:
+        return self._bank.finish(totals)
 
     def _describe(self, key: int, start_ms: int | None = None, end_ms: int | None = None) -> str:
         values = [column[0].as_py() for column in self._keys.columns(np.array([key]))]
@@ -201,5 +205,5 @@ class TapedOperator(Operator):
     def _parts(self, table: pa.Table, *integers: str) -> Iterator[tuple[pa.RecordBatch, Ints, list[Ints]]]:
         """What `_table` made, a part at a time: the rows, their keys' numbers, and the named integers."""
         for part in table.to_batches(_PART_ROWS):
-            keys = [part[index].cast(field.type, safe=False) for index, field in enumerate(self._key_fields)]
+            keys = [cast(part[index], field.type) for index, field in enumerate(self._key_fields)]
             yield part, self._keys.numbers(keys, len(part)), [values_of(part[name], np.int64) for name in integers]

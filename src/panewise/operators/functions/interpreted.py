@@ -98,6 +98,9 @@ class _Total(Builtin):
             raise InputError(f"{self.measure} is {total}, too large for a 64-bit integer. CAST the column to DOUBLE.")
         return total if self.whole else float(total)
 
+    def retyped(self, accumulator: tuple[int, Any], convert: Convert) -> tuple[int, Any]:
+        return (accumulator[0], float(accumulator[1])) if pa.types.is_floating(self.value_type) else accumulator
+
 
 class _DecimalTotal(_Total):
     def add(self, accumulator: tuple[int, Any], row: Item) -> tuple[int, Any]:

@@ -9,8 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.columns.schema import is_derived, is_mostly_numbers, schema_from, schema_text
+from panewise.columns.widening import wider
 from panewise.errors import FunctionError
-from panewise.operators.functions.values import column_from, isolated, values_from
+from panewise.operators.functions.values import isolated, typed_column, values_from
 from panewise.windows.aggregates import Row
 
 _PLAIN_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
@@ -71,10 +72,13 @@ class ResultColumns:
         try:
             kind = self.types.get(name, pa.null())
             for held in sorted(classes, key=str):
-                kind = _wider(kind, _PLAIN_TYPES.get(held) or _type_of([v for v in values if type(v) is held]))
+                own = _PLAIN_TYPES.get(held) or _type_of([value for value in values if type(value) is held])
+                if kind != pa.null() and pa.types.is_nested(kind) != pa.types.is_nested(own):
+                    raise TypeError(f"{kind} and {own} do not mix")
+                kind = wider(kind, own) or pa.string()
             if kind == pa.string() and classes - {str}:
                 values = [value if value is None or isinstance(value, str) else _text(value) for value in values]
-            column = column_from(values, kind)
+            column = typed_column(values, kind)
         except _UNFIT as error:
             samples = ", ".join(f"{value!r:.60}" for value in {type(value): value for value in values}.values())
             raise FunctionError(
@@ -118,27 +122,6 @@ def _roomy(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_floating(kind):
         return pa.float64()
     return pa.decimal128(38, kind.scale) if pa.types.is_decimal(kind) else kind
-
-
-def _wider(old: pa.DataType, new: pa.DataType) -> pa.DataType:
-    if new in (old, pa.null()):
-        return old
-    if old == pa.null():
-        return new
-    if pa.types.is_list(old) and pa.types.is_list(new):
-        return pa.list_(_wider(old.value_type, new.value_type))
-    if pa.types.is_struct(old) and pa.types.is_struct(new):
-        fields = {inner.name: inner.type for inner in old}
-        return pa.struct(fields | {inner.name: _wider(fields.get(inner.name, pa.null()), inner.type) for inner in new})
-    if pa.types.is_nested(old) or pa.types.is_nested(new):
-        raise TypeError(f"{old} and {new} do not mix")
-    if pa.types.is_timestamp(old) and pa.types.is_timestamp(new) and bool(old.tz) == bool(new.tz):
-        return old
-    if all(kind in (pa.int64(), pa.float64()) or pa.types.is_decimal(kind) for kind in (old, new)):
-        if pa.float64() in (old, new):
-            return pa.float64()
-        return pa.decimal128(38, max(getattr(kind, "scale", 0) for kind in (old, new)))
-    return pa.string()
 
 
 def _text(value: Any) -> str:

@@ -16,7 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import column_of, valid_of, values_of
+from panewise.columns.types import is_text
 from panewise.columns.values import text_column
+from panewise.columns.widening import cast
 from panewise.windows.zones import zone_info
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -60,16 +62,15 @@ def values_from(column: pa.Array) -> list[Any]:
     return column.to_pylist(maps_as_pydicts="lossy" if pa.types.is_nested(kind) else None)  # type: ignore[no-any-return]
 
 
-def column_from(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+def typed_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     """A column of values that all suit the type."""
     if not values or kind == pa.null():
         return pa.nulls(len(values), kind)
-    is_text = kind in (pa.string(), pa.large_string())
     is_time = pa.types.is_timestamp(kind) and kind.unit != "ns"
-    if not (is_text or is_time or kind in _NUMPY_TYPES):
+    if not (is_text(kind) or is_time or kind in _NUMPY_TYPES):
         return pa.array(values, kind)
     valid = np.array([value is not None for value in values])
-    if is_text:
+    if is_text(kind):
         return text_column(["" if value is None else value for value in values], valid).cast(kind)
     if is_time:
         epoch = EPOCH if kind.tz else EPOCH.replace(tzinfo=None)
@@ -77,6 +78,11 @@ def column_from(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
         values = [None if value is None else (value - epoch) // tick for value in values]
     filled = values if valid.all() else [0 if value is None else value for value in values]
     return column_of(np.array(filled, _NUMPY_TYPES.get(kind, np.int64)), kind, valid)
+
+
+def recast(old: pa.DataType, new: pa.DataType, value: Any) -> Any:
+    """One value of a column that has widened."""
+    return values_from(cast(typed_column([value], old), new))[0]
 
 
 def canonical(kind: pa.DataType, nan: object = math.nan) -> Callable[[Any], Any] | None:
@@ -100,7 +106,7 @@ def canonical(kind: pa.DataType, nan: object = math.nan) -> Callable[[Any], Any]
 
 
 def thawed(value: Any, kind: pa.DataType) -> Any:
-    """A `canonical` value in the form that `column_from` takes."""
+    """A `canonical` value in the form that `typed_column` takes."""
     if not isinstance(value, tuple):
         return float(value) if isinstance(value, str) and pa.types.is_floating(kind) else value
     if pa.types.is_struct(kind):

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.columns.schema import find
-from panewise.operators.functions.values import canonical, column_from, thawed, values_from
+from panewise.operators.functions.values import canonical, thawed, typed_column, values_from
 
 
 class Keys:
@@ -31,7 +31,7 @@ class Keys:
             values = keys if len(self.fields) == 1 else [key[index] for key in keys]
             if pa.types.is_nested(field.type):
                 values = [thawed(value, field.type) for value in values]
-            columns.append(column_from(values, field.type))
+            columns.append(typed_column(values, field.type))
         return columns
 
     def agrees(self, key: Any, index: int, value: Any) -> bool:

@@ -9,7 +9,7 @@ from panewise.columns.arrays import Ints, column_of, empty_rows
 from panewise.errors import FunctionError
 from panewise.operators.contract import NO_INTS, Batch, Layout
 from panewise.operators.functions.rows import ResultColumns
-from panewise.operators.functions.values import column_from
+from panewise.operators.functions.values import typed_column
 from panewise.operators.general.keys import Keys
 from panewise.operators.general.window import OpenWindow
 from panewise.windows import zones
@@ -94,10 +94,10 @@ class Results:
             for name, _ in windowing.measures:
                 values, field = [row[name] for row in rows], self._builtins.get(name)
                 columns.append(
-                    (field, column_from(values, field.type)) if field else (name, self.columns.column(name, values))
+                    (field, typed_column(values, field.type)) if field else (name, self.columns.column(name, values))
                 )
         if windowing.revisable:
-            columns.append((FIRING, column_from(firings, pa.string())))
+            columns.append((FIRING, typed_column(firings, pa.string())))
         if self._replaces:
             columns.append((REPLACES, self._replaced(replaces)))
         fields = [pa.field(name, column.type) if isinstance(name, str) else name for name, column in columns]

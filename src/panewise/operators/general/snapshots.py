@@ -2,17 +2,19 @@
 
 import pickle
 from collections.abc import Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 
 from panewise.columns.schema import schema_from, schema_text
+from panewise.columns.widening import cast
 from panewise.errors import FunctionError
 from panewise.operators.contract import Snapshot, key_names
 from panewise.operators.functions.interpreted import Builtin
 from panewise.operators.functions.rows import rows_from
-from panewise.operators.functions.values import column_from, values_from
+from panewise.operators.functions.values import recast, typed_column
 from panewise.operators.general.assigners import Assigner
 from panewise.operators.general.contents import Buffered, Running
 from panewise.operators.general.folds import Measures
@@ -30,7 +32,7 @@ _ROW = "row."  # before the names of input columns, as `restored` expects
 
 def _pickled(values: Sequence[Any]) -> pa.Array:
     try:
-        return column_from([None if value is None else pickle.dumps(value, 5) for value in values], pa.large_binary())
+        return typed_column([None if value is None else pickle.dumps(value, 5) for value in values], pa.large_binary())
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise FunctionError(
             f"A window's state or accumulator cannot be saved: {error}. Keep only values that pickle can save there: "
@@ -51,13 +53,13 @@ class Saver:
         # The order of the rows stands for the serial numbers, and survives a split by key group.
         windows = sorted(self._assigner, key=attrgetter("serial"))
         types = dict.fromkeys(("number", *_BOUNDS), pa.int64()) | _PLAIN | {"emitted": pa.large_list(_INTS)}
-        columns = {name: column_from(list(map(attrgetter(name), windows)), kind) for name, kind in types.items()}
+        columns = {name: typed_column(list(map(attrgetter(name), windows)), kind) for name, kind in types.items()}
         for name in ("state", "function_state"):
             columns[name] = _pickled([getattr(window, name) or None for window in windows])
         tables = {"key_state": self._save_key_state()}
         if isinstance(self._contents, Buffered):
             arrivals = [window.held and [entry.arrival for entry in window.held] for window in windows]
-            columns["held"], tables["rows"] = column_from(arrivals, _INTS), self._save_rows(windows)
+            columns["held"], tables["rows"] = typed_column(arrivals, _INTS), self._save_rows(windows)
         else:
             columns["held"] = _pickled([window.held for window in windows])
         tables["windows"] = self._table([window.key for window in windows], columns)
@@ -70,17 +72,17 @@ class Saver:
     def _save_key_state(self) -> pa.Table:
         stored = [value for values in self._scope.key_states.values() for value in values.values()]
         columns = {name: _pickled(list(map(attrgetter(name), stored))) for name in ("name", "value")}
-        columns["expires_ms"] = column_from([value.expires_ms for value in stored], pa.int64())
+        columns["expires_ms"] = typed_column([value.expires_ms for value in stored], pa.int64())
         return self._table([value.key for value in stored], columns)
 
     def _save_rows(self, windows: Sequence[OpenWindow]) -> pa.Table:
         unique = {(window.key, entry.arrival): entry for window in windows for entry in window.held or ()}
         entries = list(unique.values())
         columns = {
-            name: column_from(list(map(attrgetter(name), entries)), pa.int64()) for name in ("arrival", "time_ms")
+            name: typed_column(list(map(attrgetter(name), entries)), pa.int64()) for name in ("arrival", "time_ms")
         }
         for field in self._schema:
-            columns[_ROW + field.name] = column_from([entry.row[field.name] for entry in entries], field.type)
+            columns[_ROW + field.name] = typed_column([entry.row[field.name] for entry in entries], field.type)
         return self._table([key for key, _ in unique], columns)
 
     def load(self, snapshot: Snapshot) -> None:
@@ -114,7 +116,7 @@ class Saver:
     def _read(self, table: pa.Table) -> list[tuple[Any, dict[str, Any]]]:
         found: list[tuple[Any, dict[str, Any]]] = []
         for rows in table.to_batches():
-            columns = [rows.column(index).cast(field.type) for index, field in enumerate(self._keys.fields)]
+            columns = [cast(rows.column(index), field.type) for index, field in enumerate(self._keys.fields)]
             found += zip(
                 self._keys.read(columns, len(rows)), rows_from(rows.drop_columns(self._key_names)), strict=True
             )
@@ -136,10 +138,6 @@ class Saver:
             if not (isinstance(term.aggregate, Builtin) and term.column in before.names):
                 continue
             old, new = before.field(term.column).type, term.aggregate.value_type
-
-            def convert(value: Any, old: pa.DataType = old, new: pa.DataType = new) -> Any:
-                return values_from(column_from([value], old).cast(new, safe=False))[0]
-
             for window in self._assigner if old != new else ():
                 if window.held is not None:
-                    window.held[index] = term.aggregate.retyped(window.held[index], convert)
+                    window.held[index] = term.aggregate.retyped(window.held[index], partial(recast, old, new))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of, empty_rows
+from panewise.columns.widening import cast
 from panewise.operators.contract import Batch, Ledger, Operator, Snapshot
 
 Maker = Callable[[Ledger], Operator]
@@ -27,7 +28,7 @@ class Groups:
     def _split(self, columns: Sequence[pa.Array], ranges: Sequence[range]) -> list[Ints]:
         from panewise.operators.compiled.keys import key_groups  # a job that never splits need not load its kernel
 
-        keys = [column.cast(key.type, safe=False) for column, key in zip(columns, self._keys, strict=False)]
+        keys = [cast(column, key.type) for column, key in zip(columns, self._keys, strict=False)]
         shards = np.searchsorted([groups.stop for groups in ranges], ALL_GROUPS, "right").astype(np.uint16)
         owners = shards[key_groups(keys, len(ALL_GROUPS))]
         return np.split(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(ranges)).cumsum()[:-1])

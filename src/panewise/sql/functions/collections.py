@@ -3,9 +3,10 @@
 import pyarrow as pa
 from pyarrow import types
 
+from panewise.columns.types import TEXT, is_list
 from panewise.operators.expression import UnknownField
 from panewise.sql.casts import cast, unified
-from panewise.sql.datatypes import BIGINT, BOOLEAN, DOUBLE, INT, NULL, TEXT, is_array, type_name
+from panewise.sql.datatypes import BIGINT, BOOLEAN, DOUBLE, INT, NULL, type_name
 from panewise.sql.functions.numbers import number_of, quotient
 from panewise.sql.functions.registry import Call, function, template
 from panewise.sql.values import Value, fill, typed
@@ -58,7 +59,7 @@ def member(whole: Value, name: str, *, optional: bool) -> Value:
 
 @function("ITEM", "aa")
 def _item(call: Call, whole: Value, key: Value) -> Value:
-    if is_array(whole.type):
+    if is_list(whole.type):
         return Value(fill("{0}[if({1} > 0, {1}, NULL)]", f"({whole.sql})", cast(key, BIGINT)), whole.type.value_type)
     if types.is_map(whole.type):
         return Value(fill("map_extract_value({0}, {1})", whole, cast(key, whole.type.key_type)), whole.type.item_type)
@@ -69,7 +70,7 @@ def _item(call: Call, whole: Value, key: Value) -> Value:
 
 @function("CARDINALITY, SIZE", "a")
 def _cardinality(call: Call, whole: Value) -> Value:
-    if not (types.is_map(whole.type) or is_array(whole.type) or whole.type == NULL):
+    if not (types.is_map(whole.type) or is_list(whole.type) or whole.type == NULL):
         raise call.term.place.error(
             f"{call.term.op} needs an array or a map, but {whole.term} is {type_name(whole.type)}."
         )

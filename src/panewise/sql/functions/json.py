@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from panewise.columns.types import TEXT, is_list, is_number, is_text
 from panewise.operators.relational.duck import failure_sql
 from panewise.sql.casts import cast
-from panewise.sql.datatypes import BOOLEAN, TEXT, is_array, is_number, is_text
+from panewise.sql.datatypes import BOOLEAN
 from panewise.sql.functions.registry import Call, function
 from panewise.sql.values import Value, literal, typed
 
@@ -98,7 +99,7 @@ def _encoded(call: Call, value: Value) -> str:
         return value.sql
     if is_number(value.type):
         return cast(value, TEXT).sql
-    if is_array(value.type):
+    if is_list(value.type):
         item = _encoded(call, Value("item", value.type.value_type))
         return (
             f"('[' || array_to_string(list_transform({value.sql}, lambda item: coalesce({item}, 'null')), ',') || ']')"

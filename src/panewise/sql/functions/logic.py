@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from panewise.columns.types import TEXT, is_text
 from panewise.sql.casts import cast, unified
-from panewise.sql.datatypes import BOOLEAN, TEXT, is_text
+from panewise.sql.datatypes import BOOLEAN
 from panewise.sql.functions.registry import Call, function, template
 from panewise.sql.values import Value, fill, typed
 

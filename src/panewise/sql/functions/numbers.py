@@ -3,8 +3,9 @@
 import pyarrow as pa
 from pyarrow import types
 
+from panewise.columns.types import TEXT, is_number, is_text
 from panewise.sql.casts import cast, decimal, digits_of, loosened, unified
-from panewise.sql.datatypes import BIGINT, DOUBLE, NULL, TEXT, is_exact, is_interval, is_number, is_text, type_name
+from panewise.sql.datatypes import BIGINT, DOUBLE, NULL, is_exact, is_interval, type_name
 from panewise.sql.functions.registry import Call, function, template, whole_constant
 from panewise.sql.functions.times import rounded_time, time_arithmetic
 from panewise.sql.values import Value, fill, typed

@@ -5,9 +5,10 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from panewise.columns.types import TEXT, is_list
 from panewise.columns.values import text_column
 from panewise.sql.casts import cast
-from panewise.sql.datatypes import BIGINT, BOOLEAN, BYTES, INT, TEXT, is_array
+from panewise.sql.datatypes import BIGINT, BOOLEAN, BYTES, INT
 from panewise.sql.functions.registry import Call, function, template, whole_constant
 from panewise.sql.values import Value, fill, literal, typed
 
@@ -84,7 +85,7 @@ def _concatenate_with(call: Call, separator: Value, *parts: Value) -> Value:
     """As in Spark, an array stands for its items."""
     joined = "list_reduce(list_filter({0}, lambda item: item IS NOT NULL), lambda text, item: text || {1} || item)"
     texts = (
-        fill(f"if(list_count({{0}}) > 0, {joined}, NULL)", part, separator) if is_array(part.type) else part.sql
+        fill(f"if(list_count({{0}}) > 0, {joined}, NULL)", part, separator) if is_list(part.type) else part.sql
         for part in parts
     )
     return Value(f"concat_ws({separator.sql}, {', '.join(texts)})", TEXT)

@@ -5,6 +5,7 @@ import re
 import pyarrow as pa
 from pyarrow import types
 
+from panewise.columns.types import TEXT, is_number, is_text
 from panewise.errors import UsageError, did_you_mean
 from panewise.operators.relational.duck import NOW, RANDOM
 from panewise.sql.casts import cast, unified
@@ -16,14 +17,11 @@ from panewise.sql.datatypes import (
     INT,
     MONTHS,
     NULL,
-    TEXT,
     TIME,
     TIMESTAMP,
     is_instant,
     is_interval,
     is_moment,
-    is_number,
-    is_text,
     type_name,
 )
 from panewise.sql.functions.patterns import DEFAULT_PATTERN, format_template, parse_codes

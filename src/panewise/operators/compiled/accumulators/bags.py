@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Floats, Ints, column_of, frozen, grown, values_of
+from panewise.columns.widening import cast
 from panewise.kernels import bags
 from panewise.kernels.tape import READ
 from panewise.operators.compiled.accumulators.base import Accumulator, Operands, Recording
@@ -88,7 +89,7 @@ class Distinct(BagAccumulator):
         self._kind, self._values = kind, Dictionary(kind)
 
     def _words(self, column: pa.Array) -> Ints:
-        return self._values.numbers(column.cast(self._kind, safe=False))
+        return self._values.numbers(cast(column, self._kind))
 
     def _column(self, words: Ints) -> pa.Array:
         return self._values.column(words)

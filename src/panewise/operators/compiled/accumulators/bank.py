@@ -16,7 +16,7 @@ from panewise.operators.compiled.accumulators.choices import Extremes, Picks
 from panewise.operators.compiled.accumulators.numeric import Counts, ExactSums, FloatSums, Moments
 from panewise.operators.compiled.encoding import is_flat, is_word
 from panewise.operators.functions.rows import ResultColumns
-from panewise.operators.functions.values import column_from
+from panewise.operators.functions.values import typed_column
 from panewise.windows.aggregates import PERCENTILES, SPREADS, Aggregate, Measure
 
 Totals = dict[str, Any]  # each accumulator's results, by its name
@@ -121,7 +121,7 @@ class Bank:
             name, objects = self._part(
                 measure, lambda: Objects(interpreted(measure, self._schema)), f"python {measure}"
             )
-            return lambda totals: column_from(objects.values(totals[name]), result.type)
+            return lambda totals: typed_column(objects.values(totals[name]), result.type)
         make = partial(Compiled, own, self._schema, source) if own.compiles else partial(Objects, own)
         name, objects = self._part(measure, make, f"python {result.name}")
         return lambda totals: self.made.column(result.name, objects.values(totals[name]))
@@ -146,6 +146,10 @@ class Bank:
 
     def save(self, slots: Ints) -> dict[str, pa.Array]:
         return {name: part.save(slots) for name, (part, _) in self._parts.items()}
+
+    def save_results(self, totals: Totals) -> dict[str, pa.Array]:
+        """The accumulators of the results that were just played. Not for those that keep a bag."""
+        return self.save(~np.arange(len(next(iter(totals.values())))))
 
     def load(self, saved: pa.RecordBatch) -> list[Any]:
         """Saved accumulators as rows. Those of a column that was all null may be of another sort, and are empty."""

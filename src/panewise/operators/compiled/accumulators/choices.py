@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import AnyArray, Bools, Ints, column_of, frozen, valid_of, values_of
+from panewise.columns.widening import cast
 from panewise.kernels import folds
 from panewise.kernels.tape import Int32s
 from panewise.operators.compiled.accumulators.base import ArrayAccumulator, Operands
@@ -30,7 +31,8 @@ class Extremes(ArrayAccumulator):
         return self.column(self._slots[slots], self._slots[slots] != 0)
 
     def load(self, saved: pa.Array) -> AnyArray:
-        saved = saved.cast(self._kind, safe=False)
+        # `Picks` keeps decimals that are longer than a word, until their column turns to floats.
+        saved = cast(saved.field("value") if pa.types.is_struct(saved.type) else saved, self._kind)
         return frozen(((to_words(saved) ^ self._flip) * valid_of(saved)).view(np.uint64))
 
 

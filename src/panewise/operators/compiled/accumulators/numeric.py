@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import AnyArray, Floats, Ints, column_of, frozen, true_of, values_of
+from panewise.columns.widening import cast
 from panewise.errors import InputError
 from panewise.kernels import folds
 from panewise.kernels.tape import Int32s
@@ -100,7 +101,7 @@ class ExactSums(ArrayAccumulator):
         return column_of(self._slots[slots], self._type)
 
     def load(self, saved: pa.Array) -> Ints:
-        return values_of(saved.cast(self._type, safe=False), "V16").view(np.int64).reshape(-1, 2)
+        return values_of(cast(saved, self._type), "V16").view(np.int64).reshape(-1, 2)
 
 
 class Moments(ArrayAccumulator):

@@ -1,6 +1,7 @@
 """Accumulators that are Python objects: users' aggregates, and built-in ones that have no kernel."""
 
 import pickle
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ from panewise.columns.arrays import Ints
 from panewise.operators.compiled.accumulators.base import Accumulator, Operands, Recording
 from panewise.operators.functions.interpreted import Builtin
 from panewise.operators.functions.rows import shown_rows
-from panewise.operators.functions.values import isolated, values_from
+from panewise.operators.functions.values import isolated, recast, values_from
 from panewise.windows.aggregates import Aggregate
 
 NOTHING: Any = object()  # an empty slot, or a row that does not count
@@ -37,6 +38,7 @@ class Objects(Accumulator):
     def __init__(self, aggregate: Aggregate) -> None:
         self.aggregate = aggregate
         self._slots: list[Any] = [NOTHING]
+        self._used = 1
 
     def lift(self, operands: Operands) -> Items:
         values: list[Any] = shown_rows(operands.rows) if operands.value is None else values_from(operands.value)
@@ -49,6 +51,8 @@ class Objects(Accumulator):
 
     def play(self, tape: Recording, rows: Items) -> list[Any]:
         slots, (values, saved, plain) = self._slots, rows
+        del slots[self._used :]  # the last results
+        self._used = tape.slots
         slots += [NOTHING] * (tape.slots + tape.results - len(slots))
         create, add, merge = self.aggregate.create, self.aggregate.add, self.aggregate.merge
         line = (0, 0, 0)
@@ -66,9 +70,7 @@ class Objects(Accumulator):
                     slots[target] = isolated(other) if held is NOTHING else merge(held, isolated(other))
         except Exception as error:
             raise self.failure(tape, line) from error
-        results = slots[: -tape.results - 1 : -1]
-        del slots[tape.slots :]
-        return results
+        return slots[: -tape.results - 1 : -1]
 
     def failure(self, tape: Recording, line: tuple[int, ...]) -> Failure:
         if line[2] < 0:
@@ -103,10 +105,7 @@ class Objects(Accumulator):
         held = [NOTHING if data is None else pickle.loads(data) for data in saved.field("pickle").to_pylist()]
         aggregate, old = self.aggregate, saved.field("type").type
         if isinstance(aggregate, Builtin) and old != aggregate.value_type:
-
-            def convert(value: Any) -> Any:
-                return pa.scalar(value, old).cast(aggregate.value_type, safe=False).as_py()
-
+            convert = partial(recast, old, aggregate.value_type)
             held = [one if one is NOTHING else aggregate.retyped(one, convert) for one in held]
         return Items(held, saved=True)
 

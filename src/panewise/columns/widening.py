@@ -1,0 +1,84 @@
+"""Columns that appear or widen while a job runs: the type that holds two others, and values brought into it."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from panewise.columns.types import TEXT, is_list, is_number, is_text
+from panewise.columns.values import as_text
+from panewise.errors import InputError
+
+
+def wider(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
+    """The type for a column that has held both; None if they are of different families, and neither is text."""
+    types, both = pa.types, (old, new)
+    if old == new or pa.null() in both:
+        return new if old == pa.null() else old
+    if is_list(old) and is_list(new):
+        return pa.list_(wider(old.value_type, new.value_type) or TEXT)
+    if types.is_struct(old) and types.is_struct(new):
+        members = {member.name: member.type for member in old}
+        return pa.struct(members | {m.name: wider(members.get(m.name, m.type), m.type) or TEXT for m in new})
+    if is_text(old) != is_text(new):
+        return old if is_text(old) else new
+    if all(map(is_number, both)) and not all(map(types.is_integer, both)):
+        scale = max(getattr(kind, "scale", 0) for kind in both)
+        return pa.float64() if any(map(types.is_floating, both)) else pa.decimal128(38, scale)
+    if all(map(types.is_timestamp, both)) and old.tz and new.tz:
+        both = old, pa.timestamp(new.unit, old.tz)
+    try:
+        return pa.unify_schemas([pa.schema([("", kind)]) for kind in both], promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return None
+
+
+def widened(old: pa.Schema, new: pa.Schema) -> pa.Schema:
+    """The later schema of one step's rows, except that no column is lost or narrowed."""
+    before, names = dict(zip(old.names, old, strict=True)), {name.casefold() for name in new.names}
+
+    def following(column: pa.Field) -> pa.Field:
+        earlier = before.get(column.name, column)
+        kind = wider(earlier.type, column.type) or column.type
+        return column if kind == column.type else earlier.with_type(kind)
+
+    return pa.schema([*map(following, new), *(lost for lost in old if lost.name.casefold() not in names)], new.metadata)
+
+
+def widest(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """A schema for the rows of all of these, which were learnt apart. Columns come in order of first appearance."""
+    columns: dict[str, pa.Field] = {}
+    for column in (column for schema in schemas for column in schema):
+        kind = wider(columns.get(column.name, column).type, column.type) or TEXT
+        columns[column.name] = column if kind == column.type else columns[column.name].with_type(kind)
+    return pa.schema(columns.values())
+
+
+def cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A column in a wider type. A float may round it, but a decimal holds it exactly."""
+    if column.type == kind:
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), kind)
+    if is_text(kind) and pa.types.is_nested(column.type):
+        column = as_text(pa.field("", column.type), column)
+    try:
+        return column.cast(kind, safe=pa.types.is_decimal(kind))
+    except pa.ArrowInvalid:
+        if not pa.types.is_decimal(kind):
+            raise
+        raise InputError(
+            f"A column's decimals now have {kind.scale} digits after the point, so a value or total that it holds "
+            "overflows 38 digits. Round them, or give floats."
+        ) from None
+
+
+def conform(rows: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.RecordBatch:
+    """Rows under a wider schema: columns are cast, and new ones are null."""
+
+    def column(wanted: pa.Field) -> pa.Array:
+        if not len(rows) or wanted.name not in rows.schema.names:
+            return pa.nulls(len(rows), wanted.type)
+        values = rows[wanted.name]
+        return cast(values.combine_chunks() if isinstance(rows, pa.Table) else values, wanted.type)
+
+    return pa.RecordBatch.from_arrays([column(wanted) for wanted in schema], schema=schema)
