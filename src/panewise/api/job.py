@@ -94,7 +94,9 @@ class Job:
         with self._lock:
             if self._inlet.ended:
                 raise UsageError("This job is closed. Call start() for a new one.")
-            return self._rows(self._feed(self._inlet, piece_of(fields if rows is None else rows)))
+            return self._rows(
+                self._feed(self._inlet, piece_of(fields if rows is None else rows, self._flow.needs[self._inlet.scan]))
+            )
 
     def advance(
         self, *, watermark: Instant | None = None, to: Instant | None = None, by: Duration | None = None
@@ -138,7 +140,8 @@ class Job:
     @property
     def state_bytes(self) -> int:
         """Roughly the memory that open windows take."""
-        return self._flow.state_bytes
+        with self._lock:
+            return self._flow.state_bytes
 
     def __enter__(self) -> Self:
         return self

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, column_of
+from panewise.columns.arrays import Ints, column_of, frozen
+from panewise.windows.grid import NEVER
 
 
 class Original(NamedTuple):
@@ -78,6 +80,21 @@ class Batch:
         if self.origin is None:
             return [Original("", row) for row in self.rows.take(column_of(indices)).to_pylist()]
         return self.origin(indices if self.ids is None else self.ids[indices])
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    """Consecutive batches of one layout as one, whose rows no longer stand for input rows."""
+    reached = list(accumulate((batch.watermark for batch in batches), max, initial=NEVER))
+    floors = np.repeat(reached[:-1], [len(batch) for batch in batches])
+    return replace(
+        batches[-1],
+        rows=pa.concat_batches([batch.rows for batch in batches]),
+        times=frozen(np.concatenate([batch.times for batch in batches])),
+        marks=frozen(np.maximum(np.concatenate([batch.marks for batch in batches]), floors)),
+        watermark=reached[-1],
+        origin=None,
+        ids=None,
+    )
 
 
 @dataclass
@@ -161,6 +178,13 @@ class Operator(ABC):
     def next_due(self) -> int | None:
         """The watermark that the next result waits for."""
         return None
+
+    def quiet_until(self) -> int:
+        """A watermark below which rows that are ahead of theirs cause no result and no reject, and call no user's code.
+
+        Such rows may be given later, together, which is far cheaper than one at a time.
+        """
+        return NEVER
 
     def next_wakeup(self) -> int | None:
         """The wall-clock time at which the operator wants a batch, even an empty one."""

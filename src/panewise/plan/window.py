@@ -79,8 +79,7 @@ class Window(Node):
     @property
     def is_built_in(self) -> bool:
         """Whether it runs no code of the user's."""
-        own = any(not isinstance(measure.function, str) for _, measure in self.windowing.measures)
-        return not own and choose(self.windowing).operator != "general"
+        return not self.windowing.has_own_aggregates and choose(self.windowing).operator != "general"
 
     def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
         # Imported here so that a job loads only the kernels that it runs.

@@ -149,7 +149,12 @@ class Dataflow:
         stamps = [stage for node, stage in self.stages.items() if isinstance(node, Stamp) and inlet.scan in scans(node)]
         return min((stage.watermark for stage in stamps), default=NEVER)
 
+    def _catch_up(self) -> None:
+        for stage in self.stages.values():
+            stage.catch_up()
+
     def next_due(self) -> int | None:
+        self._catch_up()
         dues = (stage.operator.next_due() for stage in self.stages.values() if stage.operator)
         return earliest(dues)
 
@@ -162,6 +167,7 @@ class Dataflow:
 
     @property
     def state_bytes(self) -> int:
+        self._catch_up()
         return sum(stage.operator.state_bytes for stage in self.stages.values() if stage.operator)
 
     def waiting_for(self) -> str | None:
@@ -178,6 +184,7 @@ class Dataflow:
         return f"waiting for {name}, which {stands}; the next window ends at {_iso(due + 1)}"
 
     def summary(self) -> Summary:
+        self._catch_up()
         stages = [stage for node, stage in self.stages.items() if not self._on_books.isdisjoint(node.inputs)]
         ledgers = [inlet.ledger for inlet in self.inlets] + [stage.ledger for stage in stages]
         still_open = sum(stage.operator.open_rows() for stage in stages if stage.operator)

@@ -79,7 +79,11 @@ class Embedded(Execution):
             for watcher in self._watchers:
                 cleanup.callback(watcher.close)
             cleanup.callback(flow.rejects.close)
-            outlet = Checkpoints(folder, self._settings.checkpoint_every_ms, driver, sink) if folder else Direct()
+            outlet = (
+                Checkpoints(folder, self._settings.checkpoint_every_ms, driver, sink)
+                if folder
+                else Direct(live=driver.live)
+            )
             cleanup.callback(outlet.close)
             cleanup.callback(self.control.stop.set)  # after a failure, do not wait for a server that is down
             cleanup.callback(self._sum_up)

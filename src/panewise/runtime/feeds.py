@@ -11,7 +11,7 @@ from panewise.runtime.endpoints import Control, Piece
 from panewise.runtime.intake import Prepared
 
 _MOST_PARSERS = 8
-_FEW_ROWS = 4096
+FEW_ROWS = 4096
 
 
 class Arrival(NamedTuple):
@@ -60,7 +60,7 @@ class Feeds:
 
     def _has_room(self, inlet: Inlet) -> bool:
         """A live input that is being kept up with is not read ahead: its rows would only wait here, in small pieces."""
-        if inlet.scan.source.live and inlet.latest_rows < _FEW_ROWS:
+        if inlet.scan.source.live and inlet.latest_rows < FEW_ROWS:
             return self._in_hand is not inlet and not self._queues[inlet]
         return len(self._queues[inlet]) < self._ahead
 

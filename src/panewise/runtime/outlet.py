@@ -13,8 +13,10 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.runtime.endpoints import Writer
+from panewise.runtime.feeds import FEW_ROWS
 
 _QUEUED = 24
+_TURN_S = 0.003
 _GATHERED_BYTES = 16 << 20
 _SMALL_BYTES = 1 << 16  # batches below this are cheaper to copy together than to encode one by one
 _BUSY_LINGER_S = 0.1  # while more results wait, they are gathered too: a write costs much the same whatever its size
@@ -27,6 +29,7 @@ class Worker:
         """`when_idle` is called when no task waits, and says after how many seconds to call it again."""
         self._tasks: queue.Queue[Callable[[], None] | None] = queue.Queue(_QUEUED)
         self._when_idle = when_idle
+        self.rested = threading.Event()  # set whenever it has run out of work
         self._failure: BaseException | None = None
         self._thread = threading.Thread(target=self._work, name="panewise-write", daemon=True)
         self._thread.start()
@@ -35,7 +38,10 @@ class Worker:
         while True:
             try:
                 idle = self._tasks.empty() and not self._failure
-                task = self._tasks.get(timeout=self._when_idle() if idle else None)
+                wait_s = self._when_idle() if idle else None
+                if idle:
+                    self.rested.set()
+                task = self._tasks.get(timeout=wait_s)
                 if task is None:
                     return
                 if not self._failure:
@@ -105,11 +111,19 @@ class Outlet(ABC):
 class Direct(Outlet):
     """Without checkpoints, results go to the writer as soon as it wants them."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, live: bool) -> None:
+        self._live = live
         self._gathered: list[pa.RecordBatch] = []
         self._gathered_bytes = self._epoch = 0
         self._deadline = 0.0
         super().__init__()
+
+    def send(self, rows: pa.RecordBatch) -> None:
+        """A few results are many short calls, which take far longer if two threads contend for the interpreter."""
+        self._worker.rested.clear()
+        super().send(rows)
+        if self._live and len(rows) < FEW_ROWS:
+            self._worker.rested.wait(_TURN_S)
 
     def _take(self, rows: pa.RecordBatch) -> None:
         assert self._writer

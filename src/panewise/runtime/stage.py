@@ -9,7 +9,7 @@ import pyarrow as pa
 from panewise.columns.arrays import empty_rows
 from panewise.columns.widening import conform, widened
 from panewise.errors import UnknownColumn
-from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot
+from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot, joined
 from panewise.plan.node import Node, is_live
 from panewise.plan.stamp import Stamp
 from panewise.windows.grid import FOREVER, NEVER
@@ -18,6 +18,7 @@ Builder = Callable[[Node, Sequence[Layout], Ledger], Operator]
 COUNTS = ("added", "filtered", "accepted", "no_window", "rejected")
 NO_COLUMNS = empty_rows(pa.schema([]))
 _ENTRY_BYTES = 256  # what journalling a batch costs besides its rows
+_FEW_ROWS, _MOST_PUT_OFF = 64, 256  # in a batch that is worth joining to others, and how many batches are joined
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Stage:
         self._waiting: list[tuple[int, Batch]] = []  # rows that came before every input had shown its layout
         self._journal: list[tuple[int, Batch]] | None = None
         self._journal_bytes = 0
+        self._put_off: list[Batch] = []  # small batches that can cause nothing as yet
+        self._quiet_until: int | None = None  # the operator's, if it has been asked since it last ran
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
         layout = self._layouts[side]
@@ -59,6 +62,7 @@ class Stage:
             if layout is None or layout.zone != batch.zone or not layout.schema.equals(batch.rows.schema):
                 wider = Layout(widened(layout.schema, batch.rows.schema) if layout else batch.rows.schema, batch.zone)
                 if wider != layout:
+                    self.catch_up()
                     yield from self.settle()
                     self._layouts[side] = wider
                     yield from self._rebuild(batch)
@@ -74,14 +78,40 @@ class Stage:
             final = batch.watermark >= FOREVER and self._has_rows and not self._live
             if final and self._unknown and self._absent[self._unknown.name]:
                 raise self._unknown
-            yield from self._run(batch, side)
+            batch = self._conformed(batch, side)
+            if self._can_wait(self.operator, batch, max(self._watermarks[side], batch.watermark)):
+                self._put_off.append(batch)
+                self.watermark = max(self.watermark, batch.watermark)
+                yield Batch(NO_COLUMNS, NO_INTS, NO_INTS, self.watermark, batch.now, batch.zone)
+            else:
+                self.catch_up()
+                yield from self._run(batch, side)
         self._watermarks[side] = max(self._watermarks[side], batch.watermark)
 
-    def _run(self, batch: Batch, side: int) -> Iterator[Batch]:
+    def _can_wait(self, operator: Operator, batch: Batch, watermark: int) -> bool:
+        if len(batch) > _FEW_ROWS or len(self._put_off) >= _MOST_PUT_OFF:
+            return False
+        if self._quiet_until is None:
+            self._quiet_until = operator.quiet_until()
+        return watermark < self._quiet_until and watermark < min(batch.times.tolist(), default=FOREVER)
+
+    def catch_up(self) -> None:
+        """Give the operator the batches that were put off. Its state and ledger are complete only after this."""
+        if batches := self._put_off:
+            self._put_off = []
+            for _ in self._run(joined(batches), 0):
+                pass
+
+    def _conformed(self, batch: Batch, side: int) -> Batch:
         layout = self._layouts[side]
-        assert self.operator and layout
-        if not layout.schema.equals(batch.rows.schema):
-            batch = replace(batch, rows=conform(batch.rows, layout.schema), zone=layout.zone)
+        assert layout
+        if layout.schema.equals(batch.rows.schema):
+            return batch
+        return replace(batch, rows=conform(batch.rows, layout.schema), zone=layout.zone)
+
+    def _run(self, batch: Batch, side: int) -> Iterator[Batch]:
+        assert self.operator
+        self._quiet_until = None
         for result in self.operator.process(batch, side):
             self.watermark = max(self.watermark, result.watermark)
             yield result
@@ -107,19 +137,18 @@ class Stage:
     def _rebuild(self, batch: Batch) -> Iterator[Batch]:
         if None in self._layouts:
             return
-        previous, self._journal = self.operator, None
+        previous, self._journal, self._quiet_until = self.operator, None, NEVER  # so that its layout travels on at once
         self.operator = self._built()
         if previous:
             self.operator.restore(previous.snapshot())
             return
         waiting, self._waiting = self._waiting, []
         for side, earlier in waiting:
-            yield from self._run(earlier, side)
+            yield from self._run(self._conformed(earlier, side), side)
         for side, watermark in enumerate(self._watermarks):
             if watermark > NEVER:
-                yield from self._run(
-                    Batch(NO_COLUMNS, NO_INTS, NO_INTS, watermark, batch.now, progress=batch.progress), side
-                )
+                passing = Batch(NO_COLUMNS, NO_INTS, NO_INTS, watermark, batch.now, progress=batch.progress)
+                yield from self._run(self._conformed(passing, side), side)
 
     def _built(self) -> Operator:
         """Build the operator, taking a column as null if it is missing from an input where it may still appear."""
@@ -151,6 +180,7 @@ class Stage:
 
     def save(self, *, whole: bool) -> StageState:
         """The state now: only the batches since the last call if that is cheaper, unless `whole`."""
+        self.catch_up()
         if self.operator is None:
             snapshot, journal = Snapshot(), list(self._waiting)
         elif whole or self._journal is None:
@@ -172,7 +202,8 @@ class Stage:
             self.operator.restore(state.snapshot or Snapshot())
             # The journal's results and rejects were given out before the checkpoint.
             on_reject, self.ledger.on_reject = self.ledger.on_reject, Ledger().on_reject
-            for _ in itertools.chain(*(self._run(batch, side) for side, batch in state.journal), self.settle()):
+            runs = (self._run(self._conformed(batch, side), side) for side, batch in state.journal)
+            for _ in itertools.chain(*runs, self.settle()):
                 pass
             self.ledger.on_reject = on_reject
         for name, count in state.counts.items():

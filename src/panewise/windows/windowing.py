@@ -42,6 +42,10 @@ class Windowing:
         return isinstance(self.kind, Aligned | Session)
 
     @property
+    def has_own_aggregates(self) -> bool:
+        return any(not isinstance(measure.function, str) for _, measure in self.measures)
+
+    @property
     def revisable(self) -> bool:
         """Whether a window can fire more than once."""
         return self.trigger is not None or (self.bounded and self.lateness_ms > 0)

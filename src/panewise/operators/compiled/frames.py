@@ -19,6 +19,8 @@ from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.kinds import Count, Trailing
 from panewise.windows.windowing import Windowing
 
+_SWEEPS = 16  # how often, in the length of a trailing window, the keys that have had no rows are emptied
+
 
 class _Frames(TapedOperator):
     cell_bytes = frames.CELL.itemsize + 4
@@ -111,7 +113,7 @@ class TrailingWindows(_Frames):
 
     def _clear(self) -> None:
         super()._clear()
-        self._held = Holding()
+        self._held, self._next_sweep = Holding(), NEVER
 
     def _bytes(self) -> tuple[int, int]:
         needed, held = super()._bytes()
@@ -130,6 +132,10 @@ class TrailingWindows(_Frames):
         for rows, times in [(batch.rows, batch.times)] if self._at_once else self._held.release(self._watermark):
             if len(times):
                 yield self._answer(rows, times, int(times[-1]), min(int(times[-1]), self._watermark), batch.now)
+        if self._no_results is not None and self._watermark < self._next_sweep:
+            yield self._nothing(self._watermark, batch.now)
+            return
+        self._next_sweep = self._watermark + self._frame["span"] // _SWEEPS
         yield self._answer(empty_rows(self._layout.schema), NO_INTS, self._watermark + 1, self._watermark, batch.now)
 
     def _answer(self, rows: pa.RecordBatch, times: Ints, horizon: int, watermark: int, now: int) -> Batch:

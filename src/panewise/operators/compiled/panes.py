@@ -13,7 +13,7 @@ from panewise.kernels.panes.rows import run
 from panewise.operators.compiled.accumulators.objects import Failure
 from panewise.operators.compiled.taped import Columns, TapedOperator, record, scratch
 from panewise.operators.contract import Batch, Layout, Ledger
-from panewise.windows.grid import FOREVER
+from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.kinds import Aligned
 from panewise.windows.windowing import Windowing
 
@@ -192,6 +192,11 @@ class PaneWindows(TapedOperator):
     def open_rows(self) -> int:
         slots, _, firsts, _ = self._cells()
         return int(self._bank.rows.at(slots[firsts > self._panes.at["due"]]).sum())
+
+    def quiet_until(self) -> int:
+        if self._watermark <= NEVER or self._windowing.has_own_aggregates:
+            return NEVER
+        return int(self._grid.closing_times(np.array([self._panes.at["due"] + 1]))[0])
 
     def next_due(self) -> int | None:
         at, cells = self._panes.at, self._panes.cells

@@ -13,7 +13,7 @@ from panewise.operators.compiled.taped import Columns, TapedOperator, record, sc
 from panewise.operators.contract import Batch
 from panewise.operators.gaps import gaps_ms
 from panewise.windows import zones
-from panewise.windows.grid import NEVER
+from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.kinds import Session
 from panewise.windows.windowing import END, REPLACES, START
 
@@ -136,6 +136,13 @@ class SessionWindows(TapedOperator):
     def open_rows(self) -> int:
         slots, nodes = self._nodes(sessions.OPEN)
         return int(self._bank.rows.at(slots[nodes["fired"][slots] == 0]).sum())
+
+    def quiet_until(self) -> int:
+        kind, due = self._windowing.kind, self.next_due()
+        assert isinstance(kind, Session)
+        if kind.gap_from or self._windowing.has_own_aggregates:
+            return NEVER
+        return min(self._watermark + kind.gap_ms, FOREVER if due is None else due)
 
     def next_due(self) -> int | None:
         return int(self._sessions.deadlines[0, 0]) if self._sessions.at["deadlines"] else None

@@ -95,3 +95,6 @@ class Parallel(Operator):
 
     def next_due(self) -> int | None:
         return earliest(shard.next_due() for shard in self._shards)
+
+    def quiet_until(self) -> int:
+        return min(shard.quiet_until() for shard in self._shards)

@@ -147,5 +147,8 @@ class Spilling(Operator):
     def next_due(self) -> int | None:
         return self._whole.next_due() if self._whole else earliest(shard.due for shard in self._shards)
 
+    def quiet_until(self) -> int:
+        return self._whole.quiet_until() if self._whole else NEVER
+
     def next_wakeup(self) -> int | None:
         return self._whole.next_wakeup() if self._whole else None
