@@ -56,9 +56,15 @@ def _dispatch(words: list[str]) -> None:
         top.print_help()
 
 
+def _collect_as_usual(phase: str, info: object) -> None:
+    gc.callbacks.remove(_collect_as_usual)
+    gc.set_threshold(50_000)
+
+
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a busy thread per core, and none is used
-    gc.set_threshold(50_000)  # importing makes many objects and no garbage
+    gc.set_threshold(400_000)  # importing makes nearly that many objects, and no garbage
+    gc.callbacks.append(_collect_as_usual)
     sys.setswitchinterval(0.001)  # a result passes through four threads on its way out
     try:
         _dispatch(sys.argv[1:])
