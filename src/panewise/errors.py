@@ -5,6 +5,9 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+# What the names of options have in them, if no message may show their values.
+SECRET = r"password|secret|passphrase|token|jaas|key\.pem|keystore\.key|oauthbearer\.config"
+
 
 class PanewiseError(Exception):
     """Anything that the command line shows as a message instead of a traceback."""

@@ -11,11 +11,11 @@ from support.inputs import HOUR, T0, rows_of
 from panewise import ManualClock, PanewiseError, Tumbling, agg, read
 from panewise.api import job as jobs
 from panewise.columns.schema import EVERYTHING
-from panewise.connectors.sources.choice import piece_of
+from panewise.connectors.sources.memory import piece_of
 from panewise.operators.contract import Ledger, Progress
+from panewise.plan.endpoints import Reading, Source
 from panewise.plan.node import Scan
 from panewise.plan.stamp import Stamp
-from panewise.runtime.endpoints import Reading, Source
 from panewise.runtime.intake import Intake
 
 

@@ -25,7 +25,7 @@ from panewise.connectors.sources import memory as memory_source
 from panewise.connectors.sources import parquet as parquet_source
 from panewise.connectors.sources.choice import source_for
 from panewise.errors import CheckpointError
-from panewise.runtime.endpoints import Control
+from panewise.plan.endpoints import Control
 
 ROWS = [{"ts": T0 + index, "k": "a", "v": index} for index in range(50)]
 JSON = "".join(json.dumps(row) + "\n" for row in ROWS)

@@ -14,8 +14,8 @@ from support.delivering import deliver, opened
 from support.servers import PASSWORD, free_port, fresh_name, wait_for
 
 from panewise import PanewiseError, Session, Tumbling, agg, read, triggers
-from panewise.connectors.sinks.jdbc import sink_from_ddl
-from panewise.runtime.endpoints import Control, Shape
+from panewise.plan.endpoints import Control, Shape
+from panewise.sql.ddl.jdbc import sink_from_ddl
 
 
 class Database:

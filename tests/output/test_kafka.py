@@ -19,10 +19,10 @@ from support.servers import ESCAPED_PASSWORD, PASSWORD, free_port, fresh_name, w
 
 from panewise import PanewiseError, Tumbling, agg, read
 from panewise.columns.schema import EVERYTHING
-from panewise.connectors.kafka.ddl import sink_from_ddl, source_from_ddl
 from panewise.connectors.kafka.partitions import Partition, Silence, Survey
 from panewise.connectors.kafka.source import KafkaSource
-from panewise.runtime.endpoints import Control, Shape
+from panewise.plan.endpoints import Control, Shape
+from panewise.sql.ddl.kafka import sink_from_ddl, source_from_ddl
 
 START_MS = 1_700_000_000_000
 

@@ -6,7 +6,7 @@ from support.delivering import deliver
 from support.servers import fresh_name
 
 from panewise import Tumbling, agg, read
-from panewise.runtime.endpoints import Shape
+from panewise.plan.endpoints import Shape
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from contextlib import closing
 import pyarrow as pa
 
 from panewise.connectors.sinks.choice import sink_for
-from panewise.runtime.endpoints import Control, Delivery, Shape, Sink
+from panewise.plan.endpoints import Control, Delivery, Shape, Sink
 
 
 def opened(target, shape=None, job="job", folder=None, control=None, **options):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from panewise import Tumbling, agg, read
 from panewise.columns.schema import EVERYTHING
 from panewise.connectors.sources.choice import source_for
-from panewise.runtime.endpoints import Control
+from panewise.plan.endpoints import Control
 
 T0 = 1_773_478_800_000  # 2026-03-14T09:00:00Z
 HOUR = 3_600_000

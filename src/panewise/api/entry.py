@@ -6,15 +6,15 @@ from typing import Any
 from panewise.api.job import Pushed
 from panewise.api.launch import OVERRIDES
 from panewise.api.stream import Stream, as_column
+from panewise.columns.zones import zone_info
 from panewise.connectors.sources.choice import source_for
 from panewise.errors import UsageError
+from panewise.plan.endpoints import Reading
 from panewise.plan.node import Node, Scan
 from panewise.plan.stamp import ProcessingTime, Stamp
-from panewise.runtime.endpoints import Reading
 from panewise.runtime.settings import Settings
 from panewise.windows.aggregates import Operand
 from panewise.windows.durations import Duration, millis
-from panewise.windows.zones import zone_info
 
 
 def read(
@@ -104,7 +104,7 @@ class _Inputs:
     def scan(self, source: Any, *, streaming: bool, **options: Any) -> Scan:
         watermarked = streaming or self.watermark_ms is not None
         if type(source).__module__.startswith("pyspark.") and getattr(source, "isStreaming", False):
-            from panewise.cluster.inputs import SparkFrame
+            from panewise.cluster.inputs.base import SparkFrame
 
             source = SparkFrame(source)
         return Scan(

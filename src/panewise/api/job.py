@@ -4,18 +4,19 @@ import itertools
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, Self
 
 import pyarrow as pa
 
-from panewise.connectors.sources.choice import piece_of
+from panewise.columns.zones import epoch_ms
+from panewise.connectors.sources.memory import piece_of
 from panewise.errors import UsageError
 from panewise.operators.functions.rows import rows_from
+from panewise.plan.endpoints import Control, Piece, Source
 from panewise.plan.node import Node
 from panewise.runtime.dataflow import Dataflow, Inlet, SavedJob
 from panewise.runtime.driver import wall_clock_ms
-from panewise.runtime.endpoints import Control, Piece, Source
 from panewise.runtime.settings import Settings
 from panewise.runtime.status import Summary
 from panewise.windows.aggregates import Row
@@ -25,22 +26,20 @@ from panewise.windows.grid import FOREVER, NEVER
 Instant = datetime | str | int  # ISO 8601 text, or epoch milliseconds
 
 
-def epoch_ms(instant: Instant) -> int:
+def _read_instant(instant: Instant) -> int:
     if isinstance(instant, int):
         return instant
     try:
-        moment = datetime.fromisoformat(instant) if isinstance(instant, str) else instant
-        since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
+        return epoch_ms(datetime.fromisoformat(instant) if isinstance(instant, str) else instant)
     except (ValueError, AttributeError):
         raise UsageError(f"{instant!r} is not a time. Give a datetime, ISO 8601 text or epoch milliseconds.") from None
-    return since // timedelta(milliseconds=1)
 
 
 class ManualClock:
     """A wall clock that moves only when `Job.advance` tells it to."""
 
     def __init__(self, start: Instant = 0) -> None:
-        self.now_ms = epoch_ms(start)
+        self.now_ms = _read_instant(start)
 
 
 class Pushed(Source):
@@ -108,14 +107,14 @@ class Job:
                     raise UsageError(
                         "The wall clock cannot be moved. Use start(ManualClock()), or advance(watermark=...)."
                     )
-                target_ms = (self.clock.now_ms if to is None else epoch_ms(to)) + millis(by or "0s", "by")
+                target_ms = (self.clock.now_ms if to is None else _read_instant(to)) + millis(by or "0s", "by")
                 if target_ms < self.clock.now_ms:
                     raise UsageError(
                         f"to={to!r} is before the clock's time, {self.clock.now_ms} ms. A clock only moves on."
                     )
                 self.clock.now_ms = target_ms
             return self._rows(
-                self._flow.advance(self._inlet, self._time(), NEVER if watermark is None else epoch_ms(watermark))
+                self._flow.advance(self._inlet, self._time(), NEVER if watermark is None else _read_instant(watermark))
             )
 
     def close(self) -> list[Row]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from panewise.errors import UsageError, did_you_mean
+from panewise.plan.endpoints import Sink
 from panewise.plan.node import Node, scans
-from panewise.runtime.endpoints import Sink
 from panewise.runtime.execution import Embedded, Execution
 from panewise.runtime.settings import Settings, size_in_bytes
 from panewise.runtime.status import Summary, Watcher
@@ -92,7 +92,7 @@ def watchers_for(root: Node, settings: Settings) -> list[Watcher]:
 def execution(root: Node, settings: Settings) -> Execution:
     settings = in_force(settings)
     _spare_inputs(root, settings.rejects, "rejects file")
-    if settings.engine == "spark" or any(hasattr(scan.source, "on_spark") for scan in scans(root)):
+    if settings.engine == "spark" or any(scan.source.on_spark for scan in scans(root)):
         from panewise.cluster.run import SparkExecution
 
         return SparkExecution(root, settings, watchers_for(root, settings))

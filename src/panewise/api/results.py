@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from panewise.api import launch
 from panewise.api.job import Job, ManualClock
-from panewise.api.lingering import lingering
 from panewise.columns.widening import conform
 from panewise.connectors.sinks.choice import sink_for
 from panewise.errors import UsageError, import_extra
+from panewise.notices import to_standard_error
 from panewise.operators.functions.rows import rows_from
+from panewise.plan.endpoints import Sink
 from panewise.plan.node import Node, is_live
 from panewise.runtime.dataflow import SavedJob
-from panewise.runtime.endpoints import Sink
-from panewise.runtime.notices import to_standard_error
+from panewise.runtime.lingering import lingering
 from panewise.runtime.settings import Settings
 from panewise.runtime.status import Summary
 from panewise.windows.aggregates import Row

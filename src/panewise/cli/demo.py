@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from panewise.cli import options as o
 from panewise.errors import UsageError, did_you_mean
-from panewise.runtime.notices import to_standard_error
+from panewise.notices import to_standard_error
 
 if TYPE_CHECKING:
     from panewise.plan.node import Node
@@ -43,7 +43,7 @@ def _rank_searches(file: Path, options: dict[str, Any]) -> None:
     """Run the example's plan, with bars in place of its table."""
     from panewise.api.results import Results
     from panewise.cli.bars import Bars
-    from panewise.connectors.sinks.choice import BlackholeSink
+    from panewise.connectors.sinks.streams import BlackholeSink
 
     plans: list[Node] = []
     o.lay_over({}, divert=plans.append)

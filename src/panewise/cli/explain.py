@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from panewise.cli import options as o
 from panewise.errors import PanewiseError, UnknownTable, UsageError
-from panewise.runtime.notices import to_standard_error
+from panewise.notices import to_standard_error
 
 if TYPE_CHECKING:
     from panewise.plan.node import Node

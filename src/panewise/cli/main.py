@@ -11,7 +11,7 @@ from panewise.cli.demo import demo
 from panewise.cli.explain import explain
 from panewise.cli.parser import parser
 from panewise.errors import PanewiseError, UsageError
-from panewise.runtime.notices import to_standard_error
+from panewise.notices import to_standard_error
 
 
 def sql(options: dict[str, Any]) -> None:

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from panewise.api.lingering import lingering
 from panewise.errors import UsageError
-from panewise.runtime.notices import to_standard_error
+from panewise.notices import to_standard_error
+from panewise.runtime.lingering import lingering
 
 _READING = ("watermark", "idle", "tz", "time_unit", "time_format")
 _SETTINGS = ("rejects", "ui", "checkpoint", "checkpoint_every", "memory", "threads", "engine", "master")

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from panewise.cluster.file_inputs import RECEIPT, FolderInput, SplitInput
 from panewise.cluster.fragments import BOOKS
-from panewise.cluster.inputs import Input, Site
+from panewise.cluster.inputs.base import Input, Site
+from panewise.cluster.inputs.files import RECEIPT, FolderInput, SplitInput
 from panewise.errors import UnknownColumn
+from panewise.notices import Notices
 from panewise.operators.contract import Original
-from panewise.runtime.notices import Notices
 from panewise.runtime.rejects import Reject, Rejects
 from panewise.runtime.status import Status, Summary
 from panewise.runtime.store import Store

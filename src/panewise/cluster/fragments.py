@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from panewise.cluster.blobs import blob_of, opened
-from panewise.cluster.envelopes import Envelope, Outbox
-from panewise.cluster.inboxes import FromGroups, FromReaders, Inbox
-from panewise.cluster.inputs import Stretch
+from panewise.cluster.inputs.base import Stretch
+from panewise.cluster.inputs.tide import Marker
 from panewise.cluster.job import Job
 from panewise.cluster.levels import Port, stamp_of
-from panewise.cluster.tide import Marker
+from panewise.cluster.shuffle.blobs import blob_of, opened
+from panewise.cluster.shuffle.envelopes import Envelope, Outbox
+from panewise.cluster.shuffle.inboxes import FromGroups, FromReaders, Inbox
 from panewise.columns.schema import Needs
 from panewise.errors import CheckpointError
 from panewise.operators.contract import Batch, Ledger, Progress, earliest
+from panewise.plan.endpoints import Piece
 from panewise.plan.node import Node, scans, walk
 from panewise.plan.relational import Top
 from panewise.plan.stamp import Stamp
 from panewise.runtime.dataflow import Dataflow
-from panewise.runtime.endpoints import Piece
 from panewise.runtime.rejects import Reject
 from panewise.runtime.settings import Settings
 from panewise.runtime.stage import NO_COLUMNS

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from panewise.cluster.blobs import opened, rows_in
 from panewise.cluster.books import keep, rejects_in
 from panewise.cluster.fragments import RESULTS
-from panewise.cluster.inputs import frames_of
+from panewise.cluster.inputs.base import frames_of
 from panewise.cluster.job import Job, Rehearsal, inputs_of
 from panewise.cluster.levels import Levels
 from panewise.cluster.parcels import parcel_of, telling, unwrapped
 from panewise.cluster.query import CHAINING, PARTITIONS, letters_of, slots_for
 from panewise.cluster.session import require_spark
+from panewise.cluster.shuffle.blobs import opened, rows_in
 from panewise.cluster.two_stages import in_two_stages
 from panewise.columns.widening import conform
 from panewise.errors import UsageError
+from panewise.notices import Notices
+from panewise.plan.endpoints import Control
 from panewise.plan.node import Node, scans, walk
 from panewise.plan.stamp import ProcessingTime, Stamp
-from panewise.runtime.endpoints import Control
-from panewise.runtime.notices import Notices
 from panewise.runtime.rejects import Rejects, state_folder
 from panewise.runtime.settings import Settings
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from panewise.cluster.file_inputs import FilesInput, FolderInput, MemoryInput
-from panewise.cluster.inputs import FrameInput, Input, SparkFrame
-from panewise.cluster.kafka_input import KafkaInput
+from panewise.cluster.inputs.base import FrameInput, Input, SparkFrame
+from panewise.cluster.inputs.files import FilesInput, FolderInput, MemoryInput
+from panewise.cluster.inputs.kafka import KafkaInput
 from panewise.cluster.levels import Levels
 from panewise.cluster.output import Output
 from panewise.columns.schema import Needs
@@ -17,9 +17,9 @@ from panewise.connectors.sources.files import FileSource
 from panewise.connectors.sources.followed import FollowedSource
 from panewise.errors import UsageError
 from panewise.operators.contract import NO_INTS
+from panewise.plan.endpoints import Control, Source
 from panewise.plan.node import Node, needs_of, scans
 from panewise.runtime.dataflow import Dataflow
-from panewise.runtime.endpoints import Control, Source
 from panewise.runtime.settings import Settings
 
 _INPUTS: dict[type, type[Input]] = {

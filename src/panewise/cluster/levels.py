@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from panewise.cluster.envelopes import ANY_WAY
+from panewise.cluster.shuffle.envelopes import ANY_WAY
 from panewise.cluster.two_stages import Share
 from panewise.errors import UsageError
 from panewise.operators.contract import Layout, Ledger, Operator

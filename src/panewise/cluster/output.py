@@ -15,7 +15,7 @@ import pyarrow as pa
 from panewise.connectors.sinks.files import FileSink, PartsSink
 from panewise.connectors.sinks.sqlite import SqliteSink
 from panewise.connectors.sinks.streams import StreamSink
-from panewise.runtime.endpoints import Control, Delivery, Shape, Sink, Writer
+from panewise.plan.endpoints import Control, Delivery, Shape, Sink, Writer
 
 _EPOCH_BYTES = 128 << 20
 _EPOCHS_PER_BATCH = 10_000

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from panewise.cluster.blobs import blob_of
 from panewise.cluster.fragments import RESULTS, Fragment, Group, Letter, Reader
 from panewise.cluster.job import Job
 from panewise.cluster.parcels import parcel_of, telling, unwrapped
+from panewise.cluster.shuffle.blobs import blob_of
 from panewise.errors import UsageError
-from panewise.runtime.endpoints import Control
+from panewise.plan.endpoints import Control
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -11,24 +11,24 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from panewise.cluster.blobs import opened, rows_in
 from panewise.cluster.books import Books
 from panewise.cluster.fragments import REPORT, RESULTS
-from panewise.cluster.inputs import Site, frames_of
+from panewise.cluster.inputs.base import Site, frames_of
+from panewise.cluster.inputs.kafka import KafkaInput
 from panewise.cluster.job import Job, Rehearsal, inputs_of
-from panewise.cluster.kafka_input import KafkaInput
 from panewise.cluster.levels import Gather, Levels
 from panewise.cluster.micro_batches import micro_batches
 from panewise.cluster.output import Output, anchored, first_epoch, has_one_writer, on_driver
 from panewise.cluster.parcels import parcel_of
 from panewise.cluster.query import CHAINING, PARTITIONS, letters_of, slots_for
 from panewise.cluster.session import configured, explaining, on_executors, require_spark, session_for
+from panewise.cluster.shuffle.blobs import opened, rows_in
 from panewise.cluster.two_stages import in_two_stages
 from panewise.errors import UsageError
+from panewise.notices import Notices
+from panewise.plan.endpoints import Sink
 from panewise.plan.node import Node, is_live, walk
-from panewise.runtime.endpoints import Sink
 from panewise.runtime.execution import Execution
-from panewise.runtime.notices import Notices
 from panewise.runtime.rejects import Rejects
 from panewise.runtime.settings import Settings
 from panewise.runtime.status import Watcher

@@ -87,9 +87,8 @@ def _started(master: str | None, reads_kafka: bool) -> "SparkSession":
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
             settings |= {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false", "spark.driver.memory": "4g"}
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    os.environ.setdefault(
-        "SPARK_SCALA_VERSION", "2.13"
-    )  # the workers of a local-cluster cannot tell it from pip's files
+    # The workers of a local-cluster cannot tell this from pip's files.
+    os.environ.setdefault("SPARK_SCALA_VERSION", "2.13")
     on_interrupt, output = signal.getsignal(signal.SIGINT), os.dup(1)
     os.dup2(2, 1)  # Java inherits this, and so keeps its chatter out of the results
     try:

@@ -4,17 +4,18 @@
 start-up. These go through the buffers instead.
 """
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
-Bools = NDArray[np.bool_]
-Bytes = NDArray[np.uint8]
-AnyArray = NDArray[Any]
+from panewise.kernels.arrays import AnyArray as AnyArray
+from panewise.kernels.arrays import Bools as Bools
+from panewise.kernels.arrays import Bytes as Bytes
+from panewise.kernels.arrays import Floats as Floats
+from panewise.kernels.arrays import Ints as Ints
+
 _Array = TypeVar("_Array", bound=AnyArray)
 _OFFSET_BYTES = {pa.string().id: 4, pa.binary().id: 4, pa.large_string().id: 8, pa.large_binary().id: 8}
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import AnyArray, Bytes, Ints, bytes_of, column_of, valid_of, values_of
 from panewise.columns.types import TEXT, is_text
-from panewise.windows.zones import first_instants, wall_times
+from panewise.columns.zones import EPOCH, first_instants, wall_times
 
 EMPTY, ZONELESS, INSTANT, TWO_WAYS, OTHER, NO_UNIT, OUT_OF_RANGE = range(7)  # the first five are the kernel's
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -26,7 +26,6 @@ CAUSES = {
 # From 1980 to 2200 is less than a factor of 1,000, so that no number is plausible in two units.
 _PLAUSIBLE_S = (315_532_800, 7_258_118_400)
 _POSSIBLE_S = (-62_135_596_800, 253_402_300_800)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Patterns that add nothing to what the kernel knows but whether the day or the month comes first.
 _USUAL_PATTERN = r"(%d[-/.]%m[-/.]%Y|%m[-/.]%d[-/.]%Y|%Y[-/.]%m[-/.]%d)([ T]%H:%M(:%S([.,]%f)?)?( ?%z)?)?"
 _INT = pa.int64()
@@ -183,7 +182,7 @@ def _one(text: str, pattern: str | None) -> tuple[int, int]:
         moment = datetime.strptime(text.strip(), pattern) if pattern else _spelled(" ".join(text.lower().split()))
     except (ValueError, re.error):
         return OTHER if pattern or not re.match(r"\s*\d\d?[-/]\d\d?[-/]\d\d", text) else TWO_WAYS, 0
-    micros = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    micros = (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
     return INSTANT if moment.tzinfo else ZONELESS, micros
 
 

@@ -4,7 +4,7 @@ import json
 import struct
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from itertools import accumulate, chain
@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Bools, binary_column, column_of, valid_of
 from panewise.columns.types import TEXT, is_text
+from panewise.columns.zones import EPOCH, WALL_EPOCH
 
 EXACT_LENGTH = 15  # a float holds any number written in this many characters
 MOST_FIELDS = 1000  # different names among the objects of one column, or among records
@@ -27,10 +28,8 @@ _WRITTEN = b"written"
 BARE = b"bare"  # text that may stand for anything, as in CSV
 MIXED = b"mixed"  # values of several types, each as JSON
 MOST_DIGITS = 38  # of a decimal
-_EPOCH = datetime(1970, 1, 1)
-_UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_POSSIBLE_US = ((datetime.min - _EPOCH) // _MICROSECOND, (datetime.max - _EPOCH) // _MICROSECOND)
+_POSSIBLE_US = ((datetime.min - WALL_EPOCH) // _MICROSECOND, (datetime.max - WALL_EPOCH) // _MICROSECOND)
 
 
 class _LongFraction(float):
@@ -171,7 +170,7 @@ def _uniform(values: Sequence[Any], families: set[type], valid: Bools | None) ->
         return column_of(np.array(filled(0), float), valid=valid) if exact else None
     if families == {datetime}:
         aware = next(value for value in values if value is not None).utcoffset() is not None
-        epoch = _UTC_EPOCH if aware else _EPOCH
+        epoch = EPOCH if aware else WALL_EPOCH
         micros = np.array([(value - epoch) // _MICROSECOND for value in filled(epoch)], np.int64)
         return column_of(micros, pa.timestamp("us", "UTC" if aware else None), valid)
     mask = None if valid is None else column_of(~valid)
@@ -192,7 +191,7 @@ def _uniform(values: Sequence[Any], families: set[type], valid: Bools | None) ->
             return None
         return text_column([format(number, "f") for number in numbers], valid).cast(pa.decimal128(MOST_DIGITS, places))
     if families == {date}:
-        days = [value.toordinal() - _EPOCH.toordinal() for value in filled(_EPOCH)]
+        days = [value.toordinal() - WALL_EPOCH.toordinal() for value in filled(WALL_EPOCH)]
         return column_of(np.array(days, np.int32), pa.date32(), valid)
     return pa.array(values) if len(families) == 1 else None
 
@@ -244,7 +243,7 @@ def values_in(field: pa.Field, column: pa.Array) -> list[Any]:
         return [dict(zip(kind.names, row, strict=True)) if valid else None for valid, *row in rows]
     if pa.types.is_timestamp(kind):  # to_pylist would import pandas
         micros = column.cast(pa.timestamp("us", kind.tz), safe=False).view(pa.int64()).to_pylist()
-        epoch, (first, last) = _UTC_EPOCH if kind.tz else _EPOCH, _POSSIBLE_US
+        epoch, (first, last) = EPOCH if kind.tz else WALL_EPOCH, _POSSIBLE_US
         return [epoch + us * _MICROSECOND if us is not None and first <= us <= last else us for us in micros]
     return list(column.to_pylist())
 

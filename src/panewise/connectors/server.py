@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from panewise.errors import OutputError, UsageError, did_you_mean
-from panewise.runtime.endpoints import Control
+from panewise.errors import SECRET, OutputError, UsageError, did_you_mean
+from panewise.plan.endpoints import Control
 
 _Outcome = TypeVar("_Outcome")
-_SECRET = re.compile(r"password|secret|passphrase|token|jaas|key\.pem|oauthbearer\.config", re.IGNORECASE)
+_SECRET = re.compile(SECRET, re.IGNORECASE)
 _HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d{1,5})?"
 _FIRST_WAIT_S, _LONGEST_WAIT_S, _NOTICE_EVERY_S = 0.1, 5.0, 60.0
 

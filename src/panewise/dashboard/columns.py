@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from panewise.columns.arrays import Floats, Ints, column_of, valid_of, values_of
 from panewise.columns.types import is_number
 from panewise.connectors.encoders.value_text import decoded, filled, joined, text_of
-from panewise.runtime.endpoints import Shape
+from panewise.plan.endpoints import Shape
 
 _LONGEST = 200
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from panewise.columns.arrays import Floats, Ints, column_of, values_of
 from panewise.columns.types import is_text
 from panewise.dashboard import columns
-from panewise.runtime.endpoints import Shape
+from panewise.plan.endpoints import Shape
 from panewise.windows.windowing import END
 
 _KEYS = 8

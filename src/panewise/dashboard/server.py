@@ -15,12 +15,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from panewise.api.lingering import FINISHED
 from panewise.dashboard.recent import Recent
 from panewise.dashboard.report import Report
 from panewise.errors import UsageError, import_extra
+from panewise.notices import to_standard_error
 from panewise.plan.node import Node
-from panewise.runtime.notices import to_standard_error
+from panewise.runtime.lingering import FINISHED
 from panewise.runtime.settings import Settings
 from panewise.runtime.status import Status, Watcher
 

@@ -10,7 +10,7 @@ from panewise.columns.types import is_number
 from panewise.connectors.encoders.value_text import text_of
 from panewise.connectors.sinks.superseding import Superseding
 from panewise.dashboard import columns
-from panewise.runtime.endpoints import Shape
+from panewise.plan.endpoints import Shape
 
 _RANKINGS, _PLACES = 120, 20
 _SESSIONS, _LANES, _BARS = 2000, 14, 250

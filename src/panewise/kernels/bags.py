@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panewise.columns.arrays import Ints
 from panewise.kernels import treap
+from panewise.kernels.arrays import Ints
 from panewise.kernels.interning import mix
 from panewise.kernels.jit import AHEAD, Record, Records, kernel, prefetch, step
 from panewise.kernels.tape import ADD, CLEAR, READ, REMOVE, Int32s

@@ -6,7 +6,7 @@ Arrow's and Polars' readers do this too, but in two to three times the time, and
 import numpy as np
 from numpy.typing import NDArray
 
-from panewise.columns.arrays import Bytes, Ints
+from panewise.kernels.arrays import Bytes, Ints
 from panewise.kernels.jit import kernel
 from panewise.kernels.scanning import BLOCK, SHORT, bit_count, copy_short, lowest_bit, matches
 

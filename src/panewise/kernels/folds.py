@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from panewise.columns.arrays import AnyArray, Bytes, Floats, Ints
+from panewise.kernels.arrays import AnyArray, Bytes, Floats, Ints
 from panewise.kernels.jit import kernel, step
 from panewise.kernels.tape import Int32s
 

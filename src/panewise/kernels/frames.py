@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panewise.columns.arrays import Ints
+from panewise.kernels.arrays import Ints
 from panewise.kernels.jit import Record, Records, kernel, step
 from panewise.kernels.tape import ADD, CLEAR, READ, REMOVE, Tape, allocate, bag, key_bag, merge, release, slot_bag
 

@@ -1,6 +1,6 @@
 """A binary min-heap in an array of rows (priority, item). The caller keeps its size."""
 
-from panewise.columns.arrays import Ints
+from panewise.kernels.arrays import Ints
 from panewise.kernels.jit import step
 
 

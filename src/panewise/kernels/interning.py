@@ -6,7 +6,7 @@ a hash with its top bit set, and only then are bytes compared.
 
 import numpy as np
 
-from panewise.columns.arrays import Bools, Bytes, Ints
+from panewise.kernels.arrays import Bools, Bytes, Ints
 from panewise.kernels.jit import AHEAD, kernel, prefetch, step
 from panewise.kernels.scanning import load_word, store_word
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from panewise.columns.arrays import Bytes, Floats, Ints
+from panewise.kernels.arrays import Bytes, Floats, Ints
 from panewise.kernels.jit import kernel
 from panewise.kernels.scanning import SHORT, last_digits, lowest_bit
 

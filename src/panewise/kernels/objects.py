@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from panewise.columns.arrays import Bools, Bytes
+from panewise.kernels.arrays import Bools, Bytes
 from panewise.kernels.delimited import Places
 from panewise.kernels.jit import kernel, step
 from panewise.kernels.scanning import BLOCK, lowest_bit, matches

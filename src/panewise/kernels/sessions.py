@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panewise.columns.arrays import Ints
 from panewise.kernels import heap, treap
+from panewise.kernels.arrays import Ints
 from panewise.kernels.jit import AHEAD, Record, Records, kernel, prefetch, step
 from panewise.kernels.tape import (
     ABSORB,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from panewise.columns.arrays import Bytes, Ints
+from panewise.kernels.arrays import Bytes, Ints
 from panewise.kernels.jit import kernel
 
 EMPTY = 0

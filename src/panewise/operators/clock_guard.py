@@ -11,8 +11,8 @@ import numpy as np
 
 from panewise.columns.arrays import Ints
 from panewise.columns.times import extremes
+from panewise.columns.zones import HOUR_MS
 from panewise.operators.contract import Batch
-from panewise.windows.durations import HOUR_MS
 from panewise.windows.grid import NEVER
 
 _FEWEST_ROWS, _MOST_ROWS = 10, 100_000

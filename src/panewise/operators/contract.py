@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, column_of, frozen
+from panewise.columns.arrays import Bools, Ints, column_of, frozen
 from panewise.windows.grid import NEVER
 
 
@@ -114,6 +114,13 @@ class Ledger:
         if len(indices):
             self.rejected += len(indices)
             self.on_reject(batch.originals(indices), reason, detail)
+
+    def without_late(self, batch: Batch, late: Bools) -> Batch:
+        """Reject these rows, and give the others."""
+        if not late.any():
+            return batch
+        self.reject(batch, np.flatnonzero(late), "late")
+        return batch.take(np.flatnonzero(~late))
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Ints, valid_of, values_of
 from panewise.columns.schema import find
+from panewise.columns.times import PER_SECOND
 from panewise.columns.types import is_text
+from panewise.columns.zones import DAY_MS
 from panewise.errors import UsageError
 from panewise.operators.contract import Batch, Ledger
-from panewise.windows.durations import DAY_MS, millis
+from panewise.windows.durations import LONGEST_MS, millis
 from panewise.windows.kinds import Session
 
-_LONGEST_MS = 10_000 * 366 * DAY_MS
 _INTERVAL = np.dtype([("months", np.int32), ("days", np.int32), ("nanos", np.int64)])
-_TICKS_PER_MS = {"ms": 1, "us": 1000, "ns": 1_000_000}
 
 
 def gaps_ms(kind: Session, batch: Batch, ledger: Ledger) -> tuple[Batch, Ints]:
@@ -23,7 +23,7 @@ def gaps_ms(kind: Session, batch: Batch, ledger: Ledger) -> tuple[Batch, Ints]:
     name = find(batch.rows.schema, str(kind.gap_from)).name
     column = batch.rows.column(name)
     gaps = _read(column, name)
-    usable = valid_of(column) & (gaps > 0) & (gaps <= _LONGEST_MS)
+    usable = valid_of(column) & (gaps > 0) & (gaps <= LONGEST_MS)
     if usable.all():
         return batch, gaps
     detail = "its session gap is not a duration above zero, such as '10m'"
@@ -38,7 +38,7 @@ def _read(column: pa.Array, name: str) -> Ints:
         return np.zeros(len(column), np.int64)
     if pa.types.is_duration(kind):
         ticks: Ints = values_of(column, np.int64)
-        return ticks.clip(0, _LONGEST_MS) * 1000 if kind.unit == "s" else -(-ticks // _TICKS_PER_MS[kind.unit])
+        return ticks.clip(0, LONGEST_MS) * 1000 if kind.unit == "s" else -(-ticks // (PER_SECOND[kind.unit] // 1000))
     if pa.types.is_interval(kind):
         parts = values_of(column, _INTERVAL)
         return np.where(parts["months"], 0, parts["days"].astype(np.int64) * DAY_MS - (-parts["nanos"] // 1_000_000))

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Bools, Ints, frozen, valid_of, values_of
-from panewise.columns.reader import Findings, natural
+from panewise.columns.readers.base import Findings, natural
+from panewise.columns.readers.time import TimeReader
 from panewise.columns.schema import find
-from panewise.columns.time_reader import TimeReader
 from panewise.columns.times import is_possible
+from panewise.columns.zones import wall_times
 from panewise.errors import InputError
 from panewise.operators.clock_guard import ClockGuard, ahead_notice
 from panewise.operators.contract import Batch, Layout, Ledger, Operator, Snapshot, earliest
 from panewise.windows.grid import FOREVER, NEVER
-from panewise.windows.zones import wall_times
 
 _IDLE_STEP_MS = 100
 

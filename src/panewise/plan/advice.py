@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from panewise.columns.schema import Use
+from panewise.columns.zones import DAY_MS
 from panewise.plan.node import Node, walk
 from panewise.plan.relational import Compute
 from panewise.plan.stamp import ProcessingTime, Stamp
 from panewise.plan.window import Window
-from panewise.windows.durations import DAY_MS, spell
+from panewise.windows.durations import spell
 from panewise.windows.kinds import Aligned, Count, Global, Kind, Trailing
 
 
@@ -21,7 +22,7 @@ def advice(root: Node, step: Node, kind: Kind) -> Iterator[str]:
         if not windowing.keys:
             way = "GROUP BY or PARTITION BY" if windowing.sql else "key_by()"
             yield (
-                "These windows have no key, so one thread computes them, however many cores or workers there are. "
+                "These windows have no key, so one thread computes them, however many cores there are. "
                 f"If that is too slow, give them a key with {way}."
             )
         if isinstance(kind, Global) and not windowing.trigger:

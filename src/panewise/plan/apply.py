@@ -7,8 +7,8 @@ from typing import Any
 from panewise.columns.schema import EVERYTHING, Needs
 from panewise.operators.contract import Layout, Ledger, Operator
 from panewise.operators.functions.apply import ApplyFunction, How
+from panewise.plan.endpoints import Shape
 from panewise.plan.node import Node
-from panewise.runtime.endpoints import Shape
 from panewise.windows.aggregates import Row
 from panewise.windows.state import name_of
 

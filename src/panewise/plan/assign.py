@@ -7,9 +7,9 @@ from panewise.columns.schema import Needs, Use
 from panewise.operators.contract import Layout, Ledger, Operator
 from panewise.operators.relational.assign import AlignedRows, WholeInput
 from panewise.operators.relational.session_rows import SessionRows
+from panewise.plan.endpoints import Shape
 from panewise.plan.node import Node
 from panewise.plan.window import Window
-from panewise.runtime.endpoints import Shape
 from panewise.windows.kinds import Aligned, Session
 from panewise.windows.windowing import END, START, TIME, Windowing
 

@@ -5,13 +5,13 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from panewise.windows import zones
+from panewise.columns import zones
+from panewise.columns.zones import WALL_EPOCH
 from panewise.windows.durations import spell
 from panewise.windows.kinds import Aligned, Count, Kind, Session, Trailing
 
 _WIDTH = 44
 _ENDS = 3  # of a long run of windows, how many are drawn at each end
-_EPOCH = datetime(1970, 1, 1)
 
 
 def zone_of(kind: Kind, job_zone: str) -> str:
@@ -89,7 +89,7 @@ def _drawn(spans: Sequence[tuple[int, int, str]], at_ms: int, rows: Sequence[int
 
 
 def _moment(wall_ms: int) -> datetime:
-    return _EPOCH + timedelta(milliseconds=wall_ms)
+    return WALL_EPOCH + timedelta(milliseconds=wall_ms)
 
 
 def _spelled(times_ms: Sequence[int], *, dated: bool) -> list[str]:

@@ -6,17 +6,17 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from datetime import datetime, time
 
+from panewise.columns.zones import epoch_ms, zone_info
 from panewise.errors import UsageError
+from panewise.notices import printable
 from panewise.plan.advice import advice
 from panewise.plan.assign import Assign, Regroup
 from panewise.plan.drawing import drawing, zone_of
 from panewise.plan.node import Node, scans, walk
 from panewise.plan.stamp import Stamp
 from panewise.plan.window import Window, choose
-from panewise.runtime.notices import printable
 from panewise.windows.kinds import Aligned, Count, Kind, Session, Trailing
 from panewise.windows.windowing import Windowing
-from panewise.windows.zones import zone_info
 
 _EXAMPLE = datetime(2026, 1, 5, 10, 4, 17)
 _COLUMNS = 100
@@ -40,7 +40,7 @@ def explain(root: Node, at: datetime | str | int | None = None) -> str:
         kind = step.kind if isinstance(step, Assign) else step.windowing.kind
         zone = zone_of(kind, scans(step)[0].reading.zone)
         try:
-            picture = drawing(kind, _epoch_ms(_EXAMPLE if at is None else at, zone), zone)
+            picture = drawing(kind, _read_instant(_EXAMPLE if at is None else at, zone), zone)
         except OverflowError:
             raise UsageError(
                 f"The windows around at={at!r} reach beyond the years 1 to 9999, and cannot be drawn."
@@ -53,14 +53,13 @@ def explain(root: Node, at: datetime | str | int | None = None) -> str:
     return printable("\n\n".join("\n".join(lines) for lines in sections))
 
 
-def _epoch_ms(at: datetime | str | int, zone: str) -> int:
+def _read_instant(at: datetime | str | int, zone: str) -> int:
     if isinstance(at, int):
         return at
     try:
         if isinstance(at, str) and re.match(r"\d\d?:", at):
             at = datetime.combine(datetime.now(zone_info(zone)), time.fromisoformat("0" * (at[1] == ":") + at))
-        moment = datetime.fromisoformat(at) if isinstance(at, str) else at
-        return round(moment.replace(tzinfo=moment.tzinfo or zone_info(zone)).timestamp() * 1_000_000) // 1000
+        return epoch_ms(datetime.fromisoformat(at) if isinstance(at, str) else at, zone_info(zone))
     except (ValueError, AttributeError):
         raise UsageError(
             f"at={at!r} is not a time. Write it as '2026-01-05 10:04:17', or as '10:04' for today."

@@ -7,8 +7,8 @@ from panewise.columns.schema import Needs, Use
 from panewise.operators.contract import Layout, Ledger, Operator
 from panewise.operators.relational.joins import Joining, LookupJoin, WindowJoin
 from panewise.operators.relational.unnest import UnnestOperator
-from panewise.plan.node import Node, is_live, walk
-from panewise.runtime.endpoints import Shape
+from panewise.plan.endpoints import Shape
+from panewise.plan.node import Node, has_windows, is_live
 
 ARRAY = "[array]"
 
@@ -24,7 +24,7 @@ class Join(Node):
     def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
         if self.static is None:
             return WindowJoin(layouts, self.joining, ledger, live=is_live(self))
-        booked = [not any(step.windows_rows for step in walk(side)) for side in self.inputs]
+        booked = [not has_windows(side) for side in self.inputs]
         return LookupJoin(layouts, self.joining, ledger, self.static, booked, live=is_live(self))
 
     def needs(self, after: Needs, side: int) -> Needs:

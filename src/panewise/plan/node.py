@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from panewise.columns.schema import EVERYTHING, Needs
 from panewise.operators.contract import Layout, Ledger, Operator
-from panewise.runtime.endpoints import Reading, Shape, Source
+from panewise.plan.endpoints import Reading, Shape, Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +88,11 @@ def scans(root: Node) -> list[Scan]:
 
 def is_live(node: Node) -> bool:
     return any(scan.source.live for scan in scans(node))
+
+
+def has_windows(node: Node) -> bool:
+    """Whether rows have been put in windows by the time that they leave this step."""
+    return any(step.windows_rows for step in walk(node))
 
 
 def needs_of(root: Node) -> dict[Node, Needs]:

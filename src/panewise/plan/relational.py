@@ -10,11 +10,9 @@ from panewise.operators.expression import Expression, UnknownField
 from panewise.operators.relational.compute import Column, ComputeOperator, Star
 from panewise.operators.relational.ranking import SortKey
 from panewise.operators.relational.top import Ranking, RevisedTopOperator, TopOperator
+from panewise.plan.endpoints import Shape
 from panewise.plan.node import Node, is_live, scans, walk
 from panewise.plan.window import Window
-from panewise.runtime.endpoints import Shape
-
-__all__ = ["Column", "Compute", "Star", "Top"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from panewise.columns.readers.time import TimeReader
 from panewise.columns.schema import Needs, Use
-from panewise.columns.time_reader import TimeReader
+from panewise.columns.zones import zone_info
 from panewise.errors import UsageError
 from panewise.operators.contract import Layout, Ledger, Operator
 from panewise.operators.watermarks import NoTime, WallTime, Watermarks
+from panewise.plan.endpoints import Reading
 from panewise.plan.node import Node, scans
-from panewise.runtime.endpoints import Reading
 from panewise.windows.durations import spell
-from panewise.windows.zones import zone_info
 
 
 @dataclass(frozen=True)

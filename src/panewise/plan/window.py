@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 from panewise.columns.schema import EVERYTHING, Needs, Use
 from panewise.errors import UsageError
 from panewise.operators.contract import Layout, Ledger, Operator
+from panewise.plan.endpoints import Shape
 from panewise.plan.node import Node, walk
 from panewise.plan.stamp import ProcessingTime, Stamp
-from panewise.runtime.endpoints import Shape
 from panewise.windows.kinds import Aligned, Count, Global, Session, Trailing
 from panewise.windows.windowing import END, FIRING, REPLACES, START, Windowing
 
@@ -100,7 +100,7 @@ class Window(Node):
                 in_order = all(isinstance(stamp.time, ProcessingTime) for stamp in self._stamps)
                 return TrailingWindows(self.windowing, layouts[0], ledger, at_once=in_order and not self.windowing.sql)
             case "general":
-                from panewise.operators.general import GeneralWindows
+                from panewise.operators.general.operator import GeneralWindows
 
                 return GeneralWindows(self.windowing, layouts[0], ledger)
 

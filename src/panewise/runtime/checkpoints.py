@@ -13,10 +13,10 @@ from typing import Any
 import pyarrow as pa
 
 from panewise.errors import CheckpointError, OutputError
+from panewise.plan.endpoints import Sink, StagingWriter, Writer
 from panewise.plan.node import walk
 from panewise.runtime.dataflow import SavedJob
 from panewise.runtime.driver import Driver, wall_clock_ms
-from panewise.runtime.endpoints import Sink, StagingWriter, Writer
 from panewise.runtime.outlet import Outlet
 from panewise.runtime.stage_format import stage_from, stage_json
 from panewise.runtime.store import ArrowFile, FileEntry, Store

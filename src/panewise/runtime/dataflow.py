@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from panewise.columns.schema import is_derived
 from panewise.columns.widening import conform, widened
+from panewise.columns.zones import EPOCH
+from panewise.notices import Notices
 from panewise.operators.contract import NO_INTS, Batch, Ledger, Progress, earliest
 from panewise.operators.watermarks import Watermarks
-from panewise.plan.node import Node, Scan, needs_of, scans, walk
+from panewise.plan.node import Node, Scan, has_windows, needs_of, scans, walk
 from panewise.plan.stamp import ProcessingTime, Stamp
 from panewise.runtime.intake import Intake, Prepared
-from panewise.runtime.notices import Notices
 from panewise.runtime.rejects import Rejects
 from panewise.runtime.settings import Settings
 from panewise.runtime.shards import builder
@@ -61,7 +62,7 @@ class Dataflow:
         self._connect()
         self._opening: list[tuple[Inlet, Batch]] | None = [] if whole else None
         # The books follow the rows that were read, as far as the first window or else the output.
-        self._on_books = {node for node in walk(root) if not any(step.windows_rows for step in walk(node))}
+        self._on_books = {node for node in walk(root) if not has_windows(node)}
         self._follows_clock = any(isinstance(node, Stamp) and isinstance(node.time, ProcessingTime) for node in nodes)
         self.replayable = all(inlet.scan.source.replayable for inlet in self.inlets)
         self._started = time.monotonic()
@@ -229,6 +230,6 @@ class Dataflow:
 
 def _iso(time_ms: int) -> str:
     try:
-        return (datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=time_ms)).isoformat(timespec="milliseconds")
+        return (EPOCH + timedelta(milliseconds=time_ms)).isoformat(timespec="milliseconds")
     except OverflowError:
         return f"{time_ms} ms"

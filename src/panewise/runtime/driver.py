@@ -7,9 +7,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from panewise.errors import CheckpointError
+from panewise.plan.endpoints import Control
 from panewise.plan.node import is_live
 from panewise.runtime.dataflow import Dataflow, Inlet
-from panewise.runtime.endpoints import Control
 from panewise.runtime.feeds import Arrival, Feeds
 from panewise.runtime.status import Status, Watcher
 from panewise.windows.grid import FOREVER, NEVER

@@ -10,12 +10,12 @@ from types import FrameType
 
 import pyarrow as pa
 
+from panewise.notices import Notices
+from panewise.plan.endpoints import Control, Delivery, Sink
 from panewise.plan.node import Node
 from panewise.runtime.checkpoints import Checkpoints
 from panewise.runtime.dataflow import Dataflow
 from panewise.runtime.driver import Driver
-from panewise.runtime.endpoints import Control, Delivery, Sink
-from panewise.runtime.notices import Notices
 from panewise.runtime.outlet import Direct
 from panewise.runtime.settings import Settings
 from panewise.runtime.status import Summary, Watcher

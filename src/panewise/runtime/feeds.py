@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, cast
 
+from panewise.plan.endpoints import Control, Piece
 from panewise.runtime.dataflow import Dataflow, Inlet
-from panewise.runtime.endpoints import Control, Piece
 from panewise.runtime.intake import Prepared
 
 _MOST_PARSERS = 8

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of, frozen
-from panewise.columns.declared import DeclaredReader
-from panewise.columns.inferred import Inference
-from panewise.columns.reader import Draft, Findings, Reader, within_limit
+from panewise.columns.readers.base import Draft, Findings, Reader, within_limit
+from panewise.columns.readers.declared import DeclaredReader
+from panewise.columns.readers.inferred import Inference
 from panewise.columns.schema import Needs, mostly_numbers
 from panewise.columns.values import SURPLUS, batch_of
 from panewise.errors import InputError, UnknownColumn
 from panewise.operators.contract import Batch, Ledger, Original
+from panewise.plan.endpoints import Broken, Parsed, Piece
 from panewise.plan.node import Scan
-from panewise.runtime.endpoints import Broken, Parsed, Piece
 from panewise.windows.grid import NEVER
 
 _NO_ROWS = Parsed(batch_of([], 0), lambda indices: [])

@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from panewise.runtime.endpoints import Writer
+from panewise.plan.endpoints import Writer
 from panewise.runtime.feeds import FEW_ROWS
 
 _QUEUED = 24

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from panewise.columns.values import plain
 from panewise.errors import OutputError
+from panewise.notices import Notices
 from panewise.operators.contract import Original
-from panewise.runtime.notices import Notices
 
 
 class Reject(NamedTuple):

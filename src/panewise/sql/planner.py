@@ -7,19 +7,19 @@ import pyarrow as pa
 
 from panewise.connectors.sources.choice import source_for
 from panewise.errors import UnknownTable, did_you_mean
+from panewise.operators.relational.compute import Star
 from panewise.plan.assign import Assign
+from panewise.plan.endpoints import Reading
 from panewise.plan.node import Node, Scan
-from panewise.plan.relational import Star
-from panewise.runtime.endpoints import Reading
-from panewise.sql import syntax
-from panewise.sql.grouping_sets import plain_selects
-from panewise.sql.joining import correlatable, join_clause, matching, unnested
-from panewise.sql.kinds import SPARK_WINDOWS, kind_for, varying_gap
-from panewise.sql.positional import Union, renamed
-from panewise.sql.relation import Context, Relation
-from panewise.sql.selecting import selected, sortable, sorted_by
-from panewise.sql.syntax import MAX_NESTING, Place, Table, Term, all_of, conjuncts
-from panewise.sql.tables import Declared
+from panewise.sql.ddl.tables import Declared
+from panewise.sql.parsing import syntax
+from panewise.sql.parsing.kinds import SPARK_WINDOWS, kind_for, varying_gap
+from panewise.sql.parsing.syntax import MAX_NESTING, Place, Table, Term, all_of, conjuncts
+from panewise.sql.queries.grouping_sets import plain_selects
+from panewise.sql.queries.joining import correlatable, join_clause, matching, unnested
+from panewise.sql.queries.positional import Union, renamed
+from panewise.sql.queries.relation import Context, Relation
+from panewise.sql.queries.selecting import selected, sortable, sorted_by
 
 
 @dataclass(frozen=True, eq=False)

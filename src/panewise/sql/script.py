@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 from panewise.columns.arrays import empty_rows
 from panewise.operators.contract import NO_INTS, Batch, Ledger
+from panewise.plan.endpoints import Reading, Sink
 from panewise.plan.node import Node, Scan, is_live, scans, walk
-from panewise.runtime.endpoints import Reading, Sink
-from panewise.sql import syntax
-from panewise.sql.parser import parse_script, room_to_nest
+from panewise.sql.ddl.tables import Declared
+from panewise.sql.parsing import syntax
+from panewise.sql.parsing.parser import parse_script, room_to_nest
 from panewise.sql.planner import Catalog, Planner, View, look_up
-from panewise.sql.relation import Context
+from panewise.sql.queries.relation import Context
+from panewise.sql.queries.timing import Timing, Watermark
 from panewise.sql.settings import Settings
-from panewise.sql.tables import Declared
-from panewise.sql.timing import Timing, Watermark
 from panewise.windows.grid import NEVER
 
 _AS_WRITTEN = Reading()

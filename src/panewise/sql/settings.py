@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from panewise.errors import UsageError, did_you_mean
-from panewise.runtime.notices import to_standard_error
-from panewise.sql.functions.times import zone_named
-from panewise.sql.syntax import Setting
+from panewise.notices import to_standard_error
+from panewise.sql.expressions.functions.times import zone_named
+from panewise.sql.parsing.syntax import Setting
 from panewise.windows.aggregates import Row
 from panewise.windows.durations import millis
 from panewise.windows.triggers import FIRE, Answer, Continuous, EventTime, Trigger, TriggerWindow

@@ -60,9 +60,8 @@ class Measure:
     column: Operand | None = None
     by: Operand | None = None
     where: Operand | None = None
-    fraction: float = (
-        0.5  # percentile interpolates; approx_percentile takes the value of rank floor(fraction * (n - 1))
-    )
+    # Percentile interpolates; approx_percentile takes the value of rank floor(fraction * (n - 1)).
+    fraction: float = 0.5
     error: float = 0.01  # approx_percentile's greatest relative error
     flink_types: bool = False  # whether the average of a declared integer truncates
 

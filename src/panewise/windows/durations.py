@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from fractions import Fraction
 
+from panewise.columns.zones import DAY_MS, HOUR_MS
 from panewise.errors import UsageError
 
 Duration = timedelta | str
 
-HOUR_MS = 3_600_000
-DAY_MS = 24 * HOUR_MS
-_LONGEST_MS = 10_000 * 366 * DAY_MS
+LONGEST_MS = 10_000 * 366 * DAY_MS
 _ELAPSED = {
     1: ("ms", "milli", "millisecond"),
     1000: ("s", "sec", "second"),
@@ -65,7 +64,7 @@ def span(value: Duration | Span, name: str) -> Span:
 def _checked(ms: Fraction, months: Fraction, calendar: bool, value: Duration, name: str) -> Span:
     if ms.denominator != 1 or months.denominator != 1 or (ms and months):
         raise UsageError(f"{name}={value!r} must be a whole number of milliseconds, or else of months.")
-    if abs(ms + months * 30 * DAY_MS) > _LONGEST_MS:
+    if abs(ms + months * 30 * DAY_MS) > LONGEST_MS:
         raise UsageError(f"{name}={value!r} is longer than the limit of 10,000 years.")
     return Span(int(ms), int(months), calendar)
 

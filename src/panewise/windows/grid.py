@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
+from panewise.columns import zones
 from panewise.columns.arrays import Ints
-from panewise.windows import zones
 from panewise.windows.durations import Span
 
 # Watermarks before any row and after the last. They leave room to add any duration without overflow.

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Self
 
+from panewise.columns import zones
+from panewise.columns.zones import DAY_MS
 from panewise.errors import UsageError
-from panewise.windows import zones
-from panewise.windows.durations import DAY_MS, Duration, Span, millis, positive, span, spell
+from panewise.windows.durations import Duration, Span, millis, positive, span, spell
 from panewise.windows.grid import Grid
 
 MAX_PANES_PER_WINDOW = 10_000_000

@@ -59,9 +59,8 @@ class Windowing:
     def __str__(self) -> str:
         parts = [f"{self.kind}" + (f" per {', '.join(self.keys)}" if self.keys else "")]
         parts += [f"{name} {value}" for name in ("trigger", "evictor", "ttl") if (value := getattr(self, name))]
-        parts += [f"allowed lateness {spell(self.lateness_ms)}"] * bool(self.lateness_ms) + [
-            "empty ones too"
-        ] * self.empty
+        parts += [f"allowed lateness {spell(self.lateness_ms)}"] * bool(self.lateness_ms)
+        parts += ["empty ones too"] * self.empty
         steps = [name if name == str(measure) else f"{name} = {measure}" for name, measure in self.measures]
         for name in ("reduce", "process"):
             if function := getattr(self, name):

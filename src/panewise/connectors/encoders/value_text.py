@@ -15,8 +15,8 @@ from panewise.columns.arrays import Bools, Ints, bytes_of, column_of, valid_of, 
 from panewise.columns.times import PER_SECOND
 from panewise.columns.types import TEXT, is_binary, is_number, is_text
 from panewise.columns.values import text_column
+from panewise.columns.zones import wall_times
 from panewise.errors import OutputError
-from panewise.windows.zones import wall_times
 
 _FEW = 256
 _JSON_SPECIALS = b'\\"' + bytes(range(32))  # the backslash first, as the other escapes bring one

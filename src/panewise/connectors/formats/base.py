@@ -9,7 +9,7 @@ import numpy as np
 
 from panewise.columns.arrays import Bytes, Ints
 from panewise.columns.schema import Needs
-from panewise.runtime.endpoints import Parsed
+from panewise.plan.endpoints import Parsed
 
 LONGEST_RECORD = 16 << 20
 TOO_LONG = f"The record is longer than the limit of {LONGEST_RECORD >> 20} MiB."

@@ -10,7 +10,7 @@ from panewise.columns.values import batch_of
 from panewise.connectors.formats.base import LONGEST_RECORD, NOT_UTF8, TOO_LONG, Chunk, Format, count_lines, legible
 from panewise.errors import InputError
 from panewise.operators.contract import Original
-from panewise.runtime.endpoints import Parsed
+from panewise.plan.endpoints import Parsed
 
 BLOCK = 4 << 20
 _MOST_LINES = 1 << 17  # in a piece, since a line that is rejected takes far more memory than its bytes

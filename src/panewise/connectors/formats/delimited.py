@@ -21,7 +21,7 @@ from panewise.columns.values import bare_field, batch_of, text_column, unread
 from panewise.connectors.formats.base import NOT_UTF8, Chunk, Format, count_lines, legible
 from panewise.errors import InputError
 from panewise.operators.contract import Original
-from panewise.runtime.endpoints import Parsed
+from panewise.plan.endpoints import Parsed
 
 MOST_COLUMNS = 10_000
 _TITLE_LINES = 50  # how far down the header may be

@@ -16,7 +16,7 @@ from panewise.columns.values import batch_of, fraction, plain, unread
 from panewise.connectors.formats.base import NOT_UTF8, Chunk, Format, legible
 from panewise.errors import InputError
 from panewise.operators.contract import Original
-from panewise.runtime.endpoints import Parsed
+from panewise.plan.endpoints import Parsed
 
 FEW_LINES = 100  # below this, Python's parser is quicker than calling kernels
 _CONSTANTS = {"NaN": None, "Infinity": np.inf, "-Infinity": -np.inf}  # as Python writes a missing or endless number

@@ -7,7 +7,7 @@ from typing import Any
 from panewise.columns.schema import Needs
 from panewise.connectors.formats.base import Chunk, Format
 from panewise.connectors.formats.lines import JsonLines
-from panewise.runtime.endpoints import Parsed
+from panewise.plan.endpoints import Parsed
 
 
 @dataclass(frozen=True)

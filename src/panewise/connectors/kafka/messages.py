@@ -15,7 +15,7 @@ from panewise.connectors.encoders.value_text import literal
 from panewise.connectors.formats.base import Format
 from panewise.connectors.formats.cutter import in_utf8
 from panewise.connectors.kafka.partitions import Partition
-from panewise.runtime.endpoints import Parsed
+from panewise.plan.endpoints import Parsed
 
 METADATA = ("timestamp", "offset", "partition", "topic")
 

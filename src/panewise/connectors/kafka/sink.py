@@ -29,7 +29,7 @@ from panewise.connectors.server import Unavailable, check_options
 from panewise.connectors.sinks.journal import Journal
 from panewise.connectors.sinks.server_writer import ServerWriter
 from panewise.errors import OutputError, UsageError
-from panewise.runtime.endpoints import Delivery, Sink, Writer
+from panewise.plan.endpoints import Delivery, Sink, Writer
 
 _OPTIONS = ("format", "delimiter", "null", "exact", "key", "key_format", "key_in_value", "guarantee", "id_prefix")
 _DEFAULTS = {

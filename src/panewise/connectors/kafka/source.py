@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from itertools import filterfalse, groupby
 from typing import Any
 
 from panewise.columns.schema import Needs
+from panewise.columns.zones import epoch_ms
 from panewise.connectors.kafka.client import CONNECT_S, Client, kafka, kafka_address, topic_name
 from panewise.connectors.kafka.messages import METADATA, MessageParser, Messages
 from panewise.connectors.kafka.partitions import (
@@ -27,7 +28,7 @@ from panewise.connectors.server import Outage, Unavailable, check_options
 from panewise.connectors.sources.options import Options
 from panewise.errors import InputError, UsageError
 from panewise.operators.contract import Progress
-from panewise.runtime.endpoints import Control, Piece, Source
+from panewise.plan.endpoints import Control, Piece, Source
 from panewise.windows.durations import millis
 
 Place = str | int | dict[int, int]  # "earliest", "latest" or "committed"; epoch milliseconds; offsets by partition
@@ -55,8 +56,7 @@ def _place(value: Any, name: str) -> Place:
             return _place(dict(pair.split(":") for pair in value.split(",")), name)
         if re.fullmatch(r"0|\d{12,14}", str(value)):
             return int(value)
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
-        return max(0, round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000))
+        return max(0, epoch_ms(value if isinstance(value, datetime) else datetime.fromisoformat(value)))
     raise UsageError(
         f"{name}={value!r} must be earliest, latest, committed, a time such as 2026-03-14T09:00Z or in epoch "
         "milliseconds, or offsets by partition such as 0:42,1:300."

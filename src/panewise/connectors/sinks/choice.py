@@ -12,13 +12,9 @@ from panewise.connectors.encoders.parquet import Parquet
 from panewise.connectors.encoders.table import Table
 from panewise.connectors.server import check_options
 from panewise.connectors.sinks.files import FileSink, PartsSink
-from panewise.connectors.sinks.streams import BlackholeSink, StreamSink
+from panewise.connectors.sinks.streams import StreamSink
 from panewise.errors import UsageError, did_you_mean
-from panewise.runtime.endpoints import Sink
-
-__all__ = ["BlackholeSink", "PrintSink", "sink_for"]
-
-PrintSink = StreamSink  # with no arguments, it serves Flink's `print` connector
+from panewise.plan.endpoints import Sink
 
 _FORMATS = {"table": "table", "csv": "csv", "tsv": "tsv", "parquet": "parquet"}
 _FORMATS |= dict.fromkeys(("jsonl", "json", "ndjson"), "jsonl")

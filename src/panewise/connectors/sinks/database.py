@@ -12,7 +12,7 @@ from panewise.connectors.encoders.base import slices
 from panewise.connectors.sinks.server_writer import ServerWriter
 from panewise.connectors.sinks.superseding import Identity, Superseding
 from panewise.errors import UsageError
-from panewise.runtime.endpoints import Delivery, Sink
+from panewise.plan.endpoints import Delivery, Sink
 
 EPOCHS = "panewise_epochs"
 OURS = "Made by panewise, which adds and widens columns as its results need."  # other tables are never altered

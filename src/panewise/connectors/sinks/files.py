@@ -15,8 +15,8 @@ import pyarrow as pa
 from panewise.connectors.encoders.base import Format, Notice
 from panewise.connectors.sinks.journal import Journal
 from panewise.errors import OutputError
+from panewise.plan.endpoints import Delivery, Sink, StagingWriter, Writer
 from panewise.runtime import disk
-from panewise.runtime.endpoints import Delivery, Sink, StagingWriter, Writer
 
 
 @contextmanager

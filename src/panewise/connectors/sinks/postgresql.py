@@ -16,7 +16,7 @@ from panewise.connectors.server import Address, Unavailable, check_options
 from panewise.connectors.sinks.database import EPOCHS, OURS, TableWriter, quoted, table_name
 from panewise.connectors.sinks.superseding import Identity
 from panewise.errors import OutputError, import_extra
-from panewise.runtime.endpoints import Delivery, Sink, Writer
+from panewise.plan.endpoints import Delivery, Sink, Writer
 
 _UNTYPED = "Only nulls so far."  # a comment on a text column, which gets its real type with its first value
 _NUMBERS = ("bigint", "double precision", "numeric")

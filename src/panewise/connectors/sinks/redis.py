@@ -23,7 +23,7 @@ from panewise.connectors.encoders.value_text import decoded, filled, joined, lit
 from panewise.connectors.server import Address, Unavailable, check_options
 from panewise.connectors.sinks.server_writer import ServerWriter
 from panewise.errors import OutputError, UsageError, import_extra
-from panewise.runtime.endpoints import Delivery, Shape, Sink, Writer
+from panewise.plan.endpoints import Delivery, Shape, Sink, Writer
 
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_password", "ssl_cert_reqs", "ssl_check_hostname")
 # A script is atomic. KEYS: the epoch of each job; the window end that each name shows.

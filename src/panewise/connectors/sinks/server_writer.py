@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from panewise.connectors.server import Unavailable, persist
 from panewise.errors import OutputError
-from panewise.runtime.endpoints import Delivery, Sink, Writer
+from panewise.plan.endpoints import Delivery, Sink, Writer
 
 _Outcome = TypeVar("_Outcome")
 

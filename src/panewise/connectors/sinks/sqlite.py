@@ -19,7 +19,7 @@ from panewise.connectors.server import Unavailable, check_options
 from panewise.connectors.sinks.database import OURS, TableWriter, quoted, table_name
 from panewise.connectors.sinks.superseding import Identity
 from panewise.errors import OutputError, UsageError
-from panewise.runtime.endpoints import Delivery, Sink, Writer
+from panewise.plan.endpoints import Delivery, Sink, Writer
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from panewise.connectors.encoders.table import Table, visible
 from panewise.connectors.sinks.files import FileWriter, explained
 from panewise.connectors.sinks.journal import Journal
 from panewise.errors import UsageError
-from panewise.runtime.endpoints import Delivery, Sink, Writer
+from panewise.plan.endpoints import Delivery, Sink, Writer
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class StreamSink(Sink):
 
     def open(self, delivery: Delivery) -> Writer:
         with explained(self):
-            out = _Outlet(self.path.open("a", encoding="utf-8") if self.path else sys.stdout, owned=bool(self.path))
+            out = _TextStream(self.path.open("a", encoding="utf-8") if self.path else sys.stdout, owned=bool(self.path))
             format = self.format or (Table() if out.terminal else JsonLines())
             if format.streams:
                 return _StreamWriter(self, out, format, delivery)
@@ -39,7 +39,7 @@ class StreamSink(Sink):
             return _SpoolWriter(self, out, format, delivery)
 
 
-class _Outlet:
+class _TextStream:
     """Bytes into a text stream. Where people read it, control characters are spelled out."""
 
     def __init__(self, stream: IO[str], owned: bool) -> None:
@@ -69,7 +69,7 @@ class _Outlet:
 class _StreamWriter(Writer):
     """A crash between writing an epoch and noting it repeats that epoch."""
 
-    def __init__(self, sink: Sink, out: _Outlet, format: Format, delivery: Delivery) -> None:
+    def __init__(self, sink: Sink, out: _TextStream, format: Format, delivery: Delivery) -> None:
         self._sink, self._out, self._notice = sink, out, delivery.control.notice
         self._journal = Journal(delivery.folder)
         self._encoder = format.encoder(cast(IO[bytes], out), self._journal.entries.get("memory", {}))
@@ -96,7 +96,7 @@ class _StreamWriter(Writer):
 class _SpoolWriter(FileWriter):
     """Gathers a file, and sends it down the stream when it is complete."""
 
-    def __init__(self, sink: Sink, out: _Outlet, format: Format, delivery: Delivery) -> None:
+    def __init__(self, sink: Sink, out: _TextStream, format: Format, delivery: Delivery) -> None:
         self._sink, self._out, self._cleanup = sink, out, ExitStack()
         folder = delivery.folder or Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)

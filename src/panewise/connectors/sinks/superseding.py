@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from panewise.columns.arrays import column_of, values_of
 from panewise.columns.widening import cast
-from panewise.runtime.endpoints import Shape
+from panewise.plan.endpoints import Shape
 
 Identity = tuple[Any, ...]
 

@@ -7,12 +7,10 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from panewise.connectors.sources.files import FileSource, files_in, format_of
-from panewise.connectors.sources.memory import FrameSource, IterableSource, is_frame, piece_of
+from panewise.connectors.sources.memory import FrameSource, IterableSource, is_frame
 from panewise.connectors.sources.options import Options
 from panewise.errors import UsageError
-from panewise.runtime.endpoints import Source
-
-__all__ = ["piece_of", "source_for"]
+from panewise.plan.endpoints import Source
 
 
 def source_for(thing: Any, **options: Any) -> Source:

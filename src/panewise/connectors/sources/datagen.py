@@ -11,11 +11,12 @@ import pyarrow as pa
 from panewise.columns.arrays import Floats, Ints, binary_column, column_of
 from panewise.columns.schema import Needs
 from panewise.columns.types import TEXT, is_text
+from panewise.columns.zones import DAY_MS
 from panewise.connectors.server import check_options
 from panewise.connectors.sources.memory import parse_frame
 from panewise.errors import UsageError
-from panewise.runtime.endpoints import Control, Piece, Source
-from panewise.windows.durations import DAY_MS, millis
+from panewise.plan.endpoints import Control, Piece, Source
+from panewise.windows.durations import millis
 
 _SETTINGS = ("kind", "min", "max", "max-past", "length", "var-len", "start", "end", "null-rate")
 _MOST_ROWS, _MOST_LENGTH, _TICK_S = 1 << 16, 10_000, 0.02

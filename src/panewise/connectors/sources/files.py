@@ -17,7 +17,7 @@ from panewise.connectors.formats import cutter as cutting
 from panewise.connectors.formats.cutter import Cutter, Parse, in_utf8
 from panewise.connectors.sources.options import Options, format_named
 from panewise.errors import CheckpointError, InputError, did_you_mean
-from panewise.runtime.endpoints import Control, Piece, Source
+from panewise.plan.endpoints import Control, Piece, Source
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _HASHED = 16 << 20  # a file up to this size is known by all of its content; a larger one by a part and its date

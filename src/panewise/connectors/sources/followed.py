@@ -18,7 +18,7 @@ from panewise.connectors.formats.cutter import Cutter, Parse, transcoder
 from panewise.connectors.sources.files import codec_of, files_in, format_of, missing, read_file
 from panewise.connectors.sources.options import Options
 from panewise.errors import CheckpointError, InputError
-from panewise.runtime.endpoints import Control, Piece, Source
+from panewise.plan.endpoints import Control, Piece, Source
 
 GRACE_S = 5.0  # how long a file that has lost its name is still watched, for a writer that has yet to move on
 _POLL_S = 0.01

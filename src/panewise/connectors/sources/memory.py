@@ -16,7 +16,7 @@ from panewise.connectors.sources.arrivals import arrivals
 from panewise.connectors.sources.options import Options
 from panewise.errors import FunctionError, InputError, PanewiseError, UsageError
 from panewise.operators.contract import Original
-from panewise.runtime.endpoints import Control, Parsed, Piece, Source
+from panewise.plan.endpoints import Control, Parsed, Piece, Source
 
 FRAME_ROWS = 1 << 17
 _DICT_ROWS = 1 << 14

@@ -16,7 +16,7 @@ from panewise.columns.values import batch_of, unread
 from panewise.connectors.formats.cutter import Parse
 from panewise.connectors.sources.memory import FRAME_ROWS, originals_in
 from panewise.operators.contract import Original
-from panewise.runtime.endpoints import Parsed
+from panewise.plan.endpoints import Parsed
 
 _NEAR_ROWS = 8 * FRAME_ROWS
 

@@ -14,7 +14,7 @@ from panewise.connectors.formats.cutter import BLOCK, Cutter, in_utf8
 from panewise.connectors.sources.arrivals import arrivals
 from panewise.connectors.sources.options import Options
 from panewise.errors import InputError, UsageError
-from panewise.runtime.endpoints import Control, Piece, Source
+from panewise.plan.endpoints import Control, Piece, Source
 
 _READ = 1 << 18
 _CONNECT_S = 10

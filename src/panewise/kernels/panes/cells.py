@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panewise.columns.arrays import Ints
+from panewise.kernels.arrays import Ints
 from panewise.kernels.interning import mix
 from panewise.kernels.jit import Record, Records, kernel, step
 from panewise.kernels.tape import (

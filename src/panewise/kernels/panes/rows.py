@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from panewise.columns.arrays import Ints
 from panewise.kernels import heap
+from panewise.kernels.arrays import Ints
 from panewise.kernels.jit import AHEAD, kernel, prefetch, step
 from panewise.kernels.panes.cells import (
     Panes,

@@ -121,9 +121,7 @@ class TrailingWindows(_Frames):
 
     def _process(self, batch: Batch) -> Iterator[Batch]:
         late = batch.times <= np.maximum(batch.marks - self._lag_ms, self._watermark)
-        if late.any():
-            self._ledger.reject(batch, np.flatnonzero(late), "late")
-            batch = batch.take(np.flatnonzero(~late))
+        batch = self._ledger.without_late(batch, late)
         self._ledger.accepted += len(batch)
         ended = batch.watermark >= FOREVER  # later steps must hear of the end as such, with no lag
         self._watermark = FOREVER if ended else max(self._watermark, batch.watermark - self._lag_ms)

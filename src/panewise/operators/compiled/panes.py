@@ -29,9 +29,8 @@ class PaneWindows(TapedOperator):
         assert isinstance(windowing.kind, Aligned)
         self._grid = windowing.kind.grid(zoneless=layout.zone is None)
         self._lateness_ms = windowing.lateness_ms
-        self._refirings = (
-            2 * int(windowing.kind.overlap) + 4 if self._lateness_ms else 0
-        )  # the most that one row causes
+        # The most that one row causes.
+        self._refirings = 2 * int(windowing.kind.overlap) + 4 if self._lateness_ms else 0
         self.bags_work = not self._lateness_ms  # a key has one bag, for its current window only
         super().__init__(windowing, layout, ledger)
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from panewise.columns import zones
 from panewise.columns.arrays import Ints, column_of, frozen, grown
 from panewise.kernels import sessions, tape
 from panewise.operators.compiled.accumulators.objects import Failure
 from panewise.operators.compiled.taped import Columns, TapedOperator, record, scratch
 from panewise.operators.contract import Batch
 from panewise.operators.gaps import gaps_ms
-from panewise.windows import zones
 from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.kinds import Session
 from panewise.windows.windowing import END, REPLACES, START

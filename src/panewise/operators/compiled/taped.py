@@ -108,9 +108,8 @@ class TapedOperator(Operator):
         live, slot_bytes, keys = self._live_slots, self._bank.slot_bytes + self.cell_bytes, len(self._keys)
         needed, held = self._bank.extra_bytes(live)
         key_bytes = self._keys.nbytes + 32 * keys
-        return needed + live * slot_bytes + key_bytes * min(live, keys) // keys, held + int(
-            self._tape.at["slots"]
-        ) * slot_bytes + key_bytes
+        needed += live * slot_bytes + key_bytes * min(live, keys) // keys
+        return needed, held + int(self._tape.at["slots"]) * slot_bytes + key_bytes
 
     def _numbers(self, rows: pa.RecordBatch) -> Ints:
         return self._keys.numbers([rows.column(index) for index in self._key_indices], len(rows))

@@ -19,9 +19,8 @@ from panewise.columns.arrays import column_of, valid_of, values_of
 from panewise.columns.types import is_text
 from panewise.columns.values import text_column
 from panewise.columns.widening import cast
-from panewise.windows.zones import zone_info
+from panewise.columns.zones import EPOCH, WALL_EPOCH, zone_info
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, Decimal, datetime, date, time, timedelta})
 _NUMPY_TYPES = {pa.int64(): np.int64, pa.float64(): np.float64, pa.bool_(): np.bool_}
 _Value = TypeVar("_Value")
@@ -73,7 +72,7 @@ def typed_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     if is_text(kind):
         return text_column(["" if value is None else value for value in values], valid).cast(kind)
     if is_time:
-        epoch = EPOCH if kind.tz else EPOCH.replace(tzinfo=None)
+        epoch = EPOCH if kind.tz else WALL_EPOCH
         tick = timedelta(microseconds={"s": 1_000_000, "ms": 1000, "us": 1}[kind.unit])
         values = [None if value is None else (value - epoch) // tick for value in values]
     filled = values if valid.all() else [0 if value is None else value for value in values]

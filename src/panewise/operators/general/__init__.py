@@ -1,5 +1,1 @@
 """The operator for any window, trigger, evictor and function: Flink DataStream's algorithm, row by row."""
-
-from panewise.operators.general.operator import GeneralWindows
-
-__all__ = ["GeneralWindows"]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from panewise.columns import zones
 from panewise.columns.arrays import Ints, column_of, empty_rows
 from panewise.errors import FunctionError
 from panewise.operators.contract import NO_INTS, Batch, Layout
@@ -12,7 +13,6 @@ from panewise.operators.functions.rows import ResultColumns
 from panewise.operators.functions.values import typed_column
 from panewise.operators.general.keys import Keys
 from panewise.operators.general.window import OpenWindow
-from panewise.windows import zones
 from panewise.windows.aggregates import Row
 from panewise.windows.kinds import Session
 from panewise.windows.state import name_of

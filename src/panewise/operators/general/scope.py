@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from panewise.operators.functions.values import EPOCH, tzinfo_of
+from panewise.columns.zones import EPOCH, epoch_ms
+from panewise.operators.functions.values import tzinfo_of
 from panewise.operators.general.agenda import Agenda, compact
 from panewise.operators.general.key_state import Stored
 from panewise.windows.aggregates import Row
@@ -39,10 +40,7 @@ class Scope:
             return (datetime.max if time_ms > 0 else datetime.min).replace(tzinfo=self.zone and UTC)
 
     def as_ms(self, moment: int | datetime) -> int:
-        if not isinstance(moment, datetime):
-            return moment.__index__()
-        instant = moment if moment.tzinfo else moment.replace(tzinfo=self.zone or UTC)
-        return (instant - EPOCH) // timedelta(milliseconds=1)
+        return epoch_ms(moment, self.zone) if isinstance(moment, datetime) else moment.__index__()
 
     def _ttl_clock_ms(self) -> int:
         return self.now_ms if self.ttl and self.ttl.time == "processing" else max(self.time_ms, self.passed_ms)

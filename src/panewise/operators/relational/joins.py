@@ -79,9 +79,7 @@ class WindowJoin(_Join):
         self._zones |= {batch.zone or "UTC"} if len(batch) else set()
         if len(self._zones) > 1:
             raise UsageError("One side is timed by a TIMESTAMP, and the other by a TIMESTAMP_LTZ. CAST one of them.")
-        if (late := batch.marks >= batch.times).any():
-            self._ledger.reject(batch, np.flatnonzero(late), "late")
-            batch = batch.take(np.flatnonzero(~late))
+        batch = self._ledger.without_late(batch, batch.marks >= batch.times)
         self._held[side].add(batch.rows, batch.times)
         self._watermarks[side] = max(self._watermarks[side], batch.watermark)
         watermark, zone = min(self._watermarks), self._layouts[0].zone

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from panewise.columns.arrays import Bools, Ints, column_of, valid_of, values_of
+from panewise.columns.types import is_number
 
 _WORTH_SIFTING = 64  # rows in a run, beyond those wanted
 
@@ -58,7 +59,7 @@ def contenders(groups: Sequence[Ints], column: pa.Array, key: SortKey, n: int) -
         return None
     if pa.types.is_timestamp(kind):
         column = column.view(pa.int64())
-    elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+    elif not is_number(kind):
         return None
     if column.type == pa.int64() and not column.null_count:
         values = values_of(column, np.int64)

@@ -77,9 +77,7 @@ class TopOperator(_Ranker):
         return pa.concat_batches(self._rows), np.concatenate(self._times)
 
     def _add(self, batch: Batch) -> None:
-        if (late := batch.marks >= batch.times).any():
-            self._ledger.reject(batch, np.flatnonzero(late), "late")
-            batch = batch.take(np.flatnonzero(~late))
+        batch = self._ledger.without_late(batch, batch.marks >= batch.times)
         rows, times = batch.rows, batch.times
         if self._ranking.n and self._ranking.order and not self._per:
             groups, key = [times, *(values_of(rows[name], np.int64) for name in self._bounds)], self._order[0]

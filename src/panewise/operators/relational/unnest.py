@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import column_of, valid_of, values_of
 from panewise.columns.schema import declare, is_declared
+from panewise.columns.types import is_list
 from panewise.errors import UsageError
 from panewise.operators.contract import Batch, Layout, Ledger, Operator
 from panewise.operators.relational.assign import repeated
@@ -24,7 +25,7 @@ class UnnestOperator(Operator):
         self._ledger, self._outer, kind = ledger, outer, array.type
         if pa.types.is_map(kind):
             item = pa.struct([kind.key_field, kind.item_field])
-        elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or kind == pa.null():
+        elif is_list(kind) or kind == pa.null():
             item = getattr(kind, "value_type", kind)
         else:
             raise UsageError(f"UNNEST needs an array or a map, but was given {kind}. SPLIT makes an array of text.")

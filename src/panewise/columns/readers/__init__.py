@@ -1,0 +1,1 @@
+"""Giving columns their types, one piece of input after another."""

@@ -1,0 +1,158 @@
+"""The contracts of sources and sinks. Both are descriptions that can be pickled; opening one does the work."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from panewise.columns.schema import Needs
+from panewise.operators.contract import Origin, Original, Progress
+
+Broken = Sequence[tuple[Original, str]]  # records that could not be split, each with the cause
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a source's values are to be read."""
+
+    declared: pa.Schema | None = None  # from DDL; otherwise types follow from the values and their use
+    zone: str = "UTC"  # for instants written without an offset, and for showing instants
+    time_unit: str | None = None  # of numeric times: "s", "ms", "us" or "ns"
+    time_format: str | None = None  # a strftime pattern, for dates that could be read in two ways
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """Records split into columns. The intake gives the columns their types."""
+
+    rows: pa.RecordBatch
+    origin: Origin
+    broken: Broken = ()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Whole records, in arrival order, not yet parsed, so that several threads can share that work."""
+
+    parse: Callable[[], Parsed] | None  # None if there is no record, only news of position or progress
+    position: Any = None  # JSON from which `Source.read` resumes after this piece
+    progress: Progress = field(default_factory=Progress)
+    fraction: float | None = None  # how much of a finite input has been read
+    lag: int | None = None  # how many records wait at the source
+
+
+@dataclass(frozen=True)
+class Control:
+    """A job's line to a connector that may have to wait."""
+
+    stop: threading.Event = field(default_factory=threading.Event)  # when set, give up waiting soon
+    notice: Callable[[str], None] = lambda text: None
+
+
+class Source(ABC):
+    """`str()` names it in messages and checkpoints, so it holds no password."""
+
+    live = False  # whether the input may go on for ever, so that it needs a watermark and survives a bad row
+    replayable = True  # whether `read` can resume from a position
+    open_ended = False  # whether a column that is absent at first may still appear
+    on_spark = False  # whether only Spark can read it
+    skip_bad = False  # whether an unreadable row is rejected, rather than stop the job, even if the input is finite
+
+    @abstractmethod
+    def read(self, needs: Needs, position: Any, control: Control) -> Iterator[Piece]:
+        """Yield the input from `position` (None for the start), and return at its end.
+
+        Runs on its own thread. A live source yields whatever has arrived without waiting for more.
+        """
+
+    def files(self) -> Sequence[str]:
+        """The files that it would read now."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Which result columns mean what. A role is None, or left out, when the query does not select it."""
+
+    start: str | None = None
+    end: str | None = None
+    keys: tuple[str, ...] = ()
+    complete: bool = False  # whether every key and a bound are selected, so that they identify a result
+    sessions: bool = False
+    time: str | None = None  # for results that are rows rather than windows
+    firing: str | None = None  # if set, a result supersedes earlier ones of the same window and keys
+    replaces: str | None = None  # if set, it also supersedes those of its keys with the bounds listed here
+    ranked_by: str | None = None  # results are a ranking by this column, best first
+    rank: str | None = None  # counts from 1; in a revisable ranking, a 1 begins a ranking that supersedes the last
+    rank_within: tuple[str, ...] = ()  # the keys that have a ranking each, besides the window
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What a sink is told when it opens."""
+
+    shape: Shape
+    job_id: str  # the same after a restart from a checkpoint, and otherwise new
+    live: bool
+    control: Control
+    folder: Path | None = None  # with checkpoints, a folder of the sink's own that outlives a crash
+    sealed: dict[str, Any] | None = None  # what `StagingWriter.seal` gave for the checkpoint that the job resumes
+
+
+class Writer(ABC):
+    """An open sink. One thread at a time calls it."""
+
+    linger_s = 0.0  # without checkpoints, how long to gather results into one `publish`
+
+    def published(self) -> int | None:
+        """The last epoch that the target holds for this job (0 for none), or None if it cannot tell."""
+        return None
+
+    @abstractmethod
+    def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        """Write results, all or none, unless the target holds this epoch already. Epochs rise from 1, with gaps.
+
+        `results` can be iterated again for a retry. Its batches may be empty, which tells the columns; from one batch
+        to the next a column may appear or widen (null to anything, integer to float, anything to text).
+        """
+
+    def finish(self) -> None:  # noqa: B027
+        """Nothing more will come: put the output under its final name. May be repeated after a crash."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release everything, whether or not the job finished."""
+
+
+class StagingWriter(Writer):
+    """One that can keep results out of sight itself, which saves a checkpoint from writing them a second time."""
+
+    @abstractmethod
+    def stage(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        """Write some of an epoch's results where no reader sees them."""
+
+    @abstractmethod
+    def seal(self, epoch: int) -> dict[str, Any]:
+        """Make the staged results durable. Returns JSON from which to reveal them, now or after a crash."""
+
+    @abstractmethod
+    def reveal(self, sealed: dict[str, Any]) -> None: ...
+
+    def publish(self, epoch: int, results: Iterable[pa.RecordBatch]) -> None:
+        if epoch > (self.published() or 0):
+            self.stage(epoch, results)
+            self.reveal(self.seal(epoch))
+
+
+class Sink(ABC):
+    """`str()` names it in messages and checkpoints, so it holds no password."""
+
+    @abstractmethod
+    def open(self, delivery: Delivery) -> Writer: ...
+
+    def place(self) -> Path | None:
+        """Where on this machine it writes: its `path`, if it has one."""
+        return getattr(self, "path", None)

@@ -1,0 +1,1 @@
+"""Declared tables, and their connectors as sources and sinks."""

@@ -1,0 +1,117 @@
+"""Tables that CREATE TABLE declares. One is opened only by a statement that reads or writes it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from panewise.columns.schema import declare
+from panewise.errors import UnknownColumn, UsageError
+from panewise.operators.relational.compute import Star
+from panewise.plan.endpoints import Reading, Sink, Source
+from panewise.plan.node import Node, Scan
+from panewise.plan.relational import Compute
+from panewise.sql.ddl.connectors import checked, sink_of, source_of
+from panewise.sql.expressions.formula import Dialect, Formula
+from panewise.sql.parsing.kinds import length_of
+from panewise.sql.parsing.syntax import CreateTable, Insert, SqlType, Term, column
+from panewise.sql.queries.positional import renamed
+from panewise.sql.queries.relation import Context
+from panewise.sql.queries.timing import Watermark
+
+
+def _zoned(kind: pa.DataType, zone: str) -> pa.DataType:
+    return pa.timestamp(kind.unit, zone) if pa.types.is_timestamp(kind) and kind.tz else kind
+
+
+class _Stored(Compute):
+    """Casts columns to a table's types. They keep their names, and so their meaning."""
+
+    def renamed(self, column: str | None) -> str | None:
+        return column if any(name == column for name, _ in self.named) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Declared:
+    table: CreateTable
+    source: Source | None = None  # given for the same name from outside the script, in place of the connector's
+
+    def __post_init__(self) -> None:
+        table, names = self.table, [definition.name for definition in self.table.columns]
+        for index, definition in enumerate(table.columns):
+            if definition.name in names[:index]:
+                raise definition.place.error(f"{table.name!r} has two columns named {definition.name!r}.")
+        if not (table.query or any(definition.type for definition in table.columns)):
+            raise table.place.error(f"{table.name!r} needs at least one column with a type.")
+        timed = [table.watermark[0]] if table.watermark else []
+        for term in (*timed, *(column(name, table.place) for name in table.primary_key)):
+            if not table.query and str(term.name).casefold() not in map(str.casefold, names):
+                raise UnknownColumn(str(term.name), names, str(term.place))
+        self._watermark()
+        if table.options or not self.source:
+            with self._placed():
+                checked(table.options)
+
+    @contextmanager
+    def _placed(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            raise self.table.place.error(str(error)) from None
+
+    def _watermark(self) -> Watermark | None:
+        if not self.table.watermark:
+            return None
+        time, rest = self.table.watermark
+        delay_ms = 0
+        while rest.op == "-" and rest.args[1].op == "INTERVAL" and not rest.args[1].value.months:
+            delay_ms, rest = delay_ms + rest.args[1].value.ms, rest.args[0]
+        if rest.op == "TIMESTAMPADD" and len(rest.args) == 3 and rest.args[1].op == "NEGATIVE":
+            length = length_of(Term("TEXT", (), f"{rest.args[1].args[0]} {rest.args[0]}", rest.place))
+            delay_ms, rest = (delay_ms + length.ms, rest.args[2]) if length and length.ms else (delay_ms, rest)
+        if not rest.means(time) or delay_ms < 0:
+            raise rest.place.unsupported("This watermark", f"Write {time}, or {time} - INTERVAL '5' SECOND.")
+        return Watermark(time.name, delay_ms)
+
+    def _stored(self, zone: str) -> list[tuple[str, pa.DataType]]:
+        return [(own.name, _zoned(own.type.arrow, zone)) for own in self.table.columns if own.type]
+
+    def node(self, context: Context, reading: Reading) -> Node:
+        columns = self.table.columns
+        schema = pa.schema([declare(pa.field(*stored)) for stored in self._stored(reading.zone)])
+        with self._placed():
+            metadata = {own.name: own.metadata for own in columns if own.metadata}
+            source = self.source or source_of(self.table.options, schema, metadata)
+        node: Node = Scan((), source, replace(reading, declared=schema))
+        if len(schema) < len(columns):
+            # A star for the stored columns that come first lets those that nothing uses go unread.
+            first = next(index for index, own in enumerate(columns) if own.computed)
+            dialect, rest = Dialect(reading.zone, "all"), columns[first:]
+            star = Star(without=tuple(own.name for own in rest))
+            node = Compute(
+                (node,), (star, *((own.name, Formula(own.computed or column(own.name), dialect)) for own in rest))
+            )
+        context.timing.tables[node] = None if context.settings.batch and not source.live else self._watermark()
+        return node
+
+    def filled(self, insert: Insert, node: Node, zone: str) -> tuple[Node, Sink]:
+        """The rows of a query as this table's, and where they go."""
+        with self._placed():
+            sink = sink_of(self.table.options, self.table.primary_key)
+        if self.table.query and not self.table.columns:
+            return node, sink
+        virtual = {own.name for own in self.table.columns if own.metadata}
+        stored = {name.casefold(): (name, kind) for name, kind in self._stored(zone) if name not in virtual}
+        for name in insert.columns:
+            if name.casefold() not in stored:
+                raise UnknownColumn(name, [own for own, _ in stored.values()], str(insert.target.place))
+        given = list(map(str.casefold, insert.columns)) or list(stored)
+        node = renamed(node, [(stored[name][0], None) for name in given], zone, insert.target.place)
+        values = [
+            (name, column(name, insert.target.place) if folded in given else Term("NULL"), kind)
+            for folded, (name, kind) in stored.items()
+        ]
+        flags = [] if self.table.primary_key else filter(None, (node.shape.firing, node.shape.replaces))
+        casts = [(name, Formula(Term("CAST", (value,), SqlType(kind)), Dialect(zone))) for name, value, kind in values]
+        return _Stored((node,), (*casts, *((flag, Formula(column(flag))) for flag in flags))), sink

@@ -1,0 +1,76 @@
+"""Text from the Python API: a column's name if there is such a column, and otherwise a SQL expression."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from panewise.columns.schema import Use, find, is_declared
+from panewise.errors import UnknownColumn, UsageError
+from panewise.operators.expression import Expression
+from panewise.operators.relational.duck import column_sql
+
+_VALUE_WORDS = {"true", "false", "null", "current_date", "current_time", "current_timestamp", "localtimestamp"}
+
+
+def expression(text: str, zone: str = "UTC") -> Expression:
+    return _Text(text, zone)
+
+
+@dataclass(frozen=True)
+class _Text(Expression):
+    text: str
+    zone: str
+
+    @cached_property
+    def _parsed(self) -> Expression | UsageError | None:
+        """The text as SQL, or why it is not SQL; None if it can only be meant as a name."""
+        if self.text.isidentifier() and self.text.lower() not in _VALUE_WORDS:
+            return None
+        from panewise.sql.expressions.formula import Dialect, Formula
+        from panewise.sql.parsing.parser import parse_expression
+
+        try:
+            return Formula(parse_expression(self.text), Dialect(self.zone))
+        except UsageError as error:
+            return None if re.fullmatch(r"[\w ]*", self.text) else error
+
+    def _meaning(self, schema: pa.Schema) -> Expression | pa.Field:
+        try:
+            return find(schema, self.text)
+        except UnknownColumn:
+            if self._parsed is None:
+                raise
+        if isinstance(self._parsed, UsageError):
+            raise self._parsed
+        return self._parsed
+
+    def uses(self, use: Use) -> Iterable[tuple[str, Use]]:
+        yield self.text, use
+        if isinstance(self._parsed, Expression):
+            yield from self._parsed.uses(use)
+
+    @property
+    def name(self) -> str | None:
+        return self._parsed.name if isinstance(self._parsed, Expression) else self.text
+
+    def column(self, schema: pa.Schema) -> str | None:
+        meaning = self._meaning(schema)
+        return meaning.column(schema) if isinstance(meaning, Expression) else str(meaning.name)
+
+    def to_duckdb(self, schema: pa.Schema) -> str:
+        meaning = self._meaning(schema)
+        return meaning.to_duckdb(schema) if isinstance(meaning, Expression) else column_sql(schema, meaning.name)
+
+    def result_type(self, schema: pa.Schema) -> pa.DataType:
+        meaning = self._meaning(schema)
+        return meaning.result_type(schema) if isinstance(meaning, Expression) else meaning.type
+
+    def is_declared(self, schema: pa.Schema) -> bool:
+        meaning = self._meaning(schema)
+        return meaning.is_declared(schema) if isinstance(meaning, Expression) else is_declared(meaning)
+
+    def __str__(self) -> str:
+        return self.text

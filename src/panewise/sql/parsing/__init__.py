@@ -1,0 +1,1 @@
+"""From the text of a script to its statements and terms. Only this knows sqlglot."""

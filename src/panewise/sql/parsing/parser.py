@@ -1,0 +1,265 @@
+"""Reading a script into statements. Flink's DDL is read here, and its queries by sqlglot."""
+
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import groupby, pairwise
+from typing import Any, TypeVar
+
+from sqlglot.errors import ParseError, TokenError
+from sqlglot.tokenizer_core import Token, TokenType
+
+from panewise.errors import did_you_mean
+from panewise.sql.parsing.grammar import Flink, FlinkParser
+from panewise.sql.parsing.kinds import SPARK_WINDOWS
+from panewise.sql.parsing.syntax import (
+    MAX_NESTING,
+    Aliased,
+    ColumnDefinition,
+    Command,
+    CreateTable,
+    CreateView,
+    Drop,
+    Insert,
+    Named,
+    Place,
+    Setting,
+    Table,
+    Term,
+    column,
+)
+from panewise.sql.parsing.trees import Trees
+
+_T = TypeVar("_T")
+_FRAMES_PER_LEVEL = 50  # Python frames that sqlglot, or planning after it, may take for one level of nesting
+_RAISING = threading.RLock()
+_OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.CASE)
+_CLOSING = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.END)
+_COMMENT = re.compile(r"--[^\n]*|/\*\+|/\*.*?\*/", re.DOTALL)
+_LOOKALIKES = dict(zip("，；（）＝＊‘’“”", ",;()=*''''", strict=True))  # from Chinese keyboards and word processors
+_LOOKALIKE = re.compile(f"[{''.join(_LOOKALIKES)}]")
+_STATEMENTS = ("SELECT", "WITH", "VALUES", "INSERT", "CREATE", "DROP", "SET", "RESET")
+
+
+class _Statements(FlinkParser):
+    def _parse_batch_statements(
+        self, parse_method: Callable[[Any], Any], sep_first_statement: bool = True
+    ) -> list[Any]:
+        statements = []
+        while self._chunk_index < len(self._chunks):
+            self._advance_chunk()
+            if self._curr and not self._match(TokenType.SEMICOLON):
+                statements.append(parse_method(self))
+                if self._curr:
+                    self.raise_error("")
+        return statements
+
+    def term(self) -> Term:
+        return Trees(self.sql).term(self.value())
+
+    def _query(self) -> Table:
+        place = self.place()
+        query = (
+            self._parse_table()
+            if self._curr.token_type == TokenType.VALUES
+            else self._parse_select(nested=True, table=True)
+        )
+        if query is None:
+            raise place.error("Expected a query, starting with SELECT or WITH.")
+        return Trees(self.sql).table(self._parse_set_operations(self._parse_query_modifiers(query)) or query)
+
+    def _named(self) -> Named:
+        place, name = self.place(), self.name()
+        if self._curr.text == ".":
+            raise place.unsupported("A name with a catalog or database", "Use the table's name alone.")
+        return Named(name, place)
+
+    def _names(self) -> tuple[str, ...]:
+        listed = self._curr.text == "(" and self._next.text.upper() not in ("SELECT", "WITH", "VALUES", "(")
+        return tuple(self.listed(self.name)) if listed else ()
+
+    def statement(self) -> Command | None:
+        """A statement; or None for the lines that open and close a set of them."""
+        self.words("EXECUTE")
+        if self.words("BEGIN STATEMENT SET") or self.words("END"):
+            return None
+        self.words("STATEMENT SET BEGIN")
+        place, first = self.place(), self._curr.text.upper()
+        if self._match_texts(("SET", "RESET")):
+            return self._setting(first == "SET", place)
+        if self.words("INSERT INTO"):
+            return Insert(self._named(), self._names(), self._query())
+        if self._match_texts(("CREATE", "DROP")):
+            self.words("TEMPORARY")
+            if self._match_texts(("TABLE", "VIEW")):
+                table = self._prev.text.upper() == "TABLE"
+                if first == "DROP":
+                    return Drop(if_exists=self.words("IF EXISTS"), table=self._named())
+                return self._create(table, self.words("IF NOT EXISTS"), self._named())
+        elif first in ("SELECT", "WITH", "VALUES", "("):
+            return self._query()
+        elif first != "INSERT":
+            raise place.unsupported(f"The statement {first}", did_you_mean(first, _STATEMENTS).strip())
+        following = self._next if first == "INSERT" else self._curr
+        raise place.unsupported(f"{first} {following.text.upper()}", "Use INSERT INTO, and CREATE TABLE or VIEW.")
+
+    def _setting(self, given: bool, place: Place) -> Setting:
+        if self._curr.token_type == TokenType.STRING:
+            key = self.text()
+            if given:
+                self.expect("=")
+            return Setting(key, self.text() if given else None, place)
+        key, equals, value = self.sql[self.place().offset : self._tokens[-1].end + 1].partition("=")
+        if not key or given != bool(equals):
+            raise place.error("Write SET 'key' = 'value', or RESET 'key'.")
+        self._retreat(len(self._tokens))
+        return Setting(key.strip(), value.strip().strip("'") if given else None, place)
+
+    def _comment(self) -> None:
+        if self.words("COMMENT"):
+            self.text()
+
+    def _option(self) -> tuple[str, str]:
+        key = self.text()
+        self.expect("=")
+        return key, self.text()
+
+    def _create(self, table: bool, if_absent: bool, named: Named) -> Command:
+        if not table:
+            names = self._names()
+            self._comment()
+            self.expect("AS")
+            return CreateView(Aliased(self._query(), named.name, names, named.place), if_absent)
+        columns: list[ColumnDefinition] = []
+        watermarks: list[tuple[Term, Term]] = []
+        key: list[str] = []
+        if self._curr.text == "(":
+            self.listed(lambda: self._element(columns, watermarks, key))
+        if len(watermarks) > 1:
+            raise watermarks[1][0].place.error("A table can have only one WATERMARK.")
+        self._comment()
+        if self._curr.text.upper() in ("PARTITIONED BY", "DISTRIBUTED"):
+            raise self.place().unsupported(self._curr.text.upper())
+        options = dict(self.listed(self._option)) if self.words("WITH") else {}
+        like = self._named() if self.words("LIKE") else None
+        if like and self.words("( EXCLUDING"):
+            if not (self.words("ALL") or self.words("OPTIONS")):
+                raise self.place().unsupported("This option of LIKE", "Use EXCLUDING ALL or EXCLUDING OPTIONS.")
+            options["like.excluding"] = self._prev.text.upper()
+            self.expect(")")
+        query = self._query() if self.words("AS") else None
+        watermark = watermarks[0] if watermarks else None
+        return CreateTable(
+            named.name, tuple(columns), watermark, tuple(key), options, like, query, if_absent, named.place
+        )
+
+    def _element(self, columns: list[ColumnDefinition], watermarks: list[tuple[Term, Term]], key: list[str]) -> None:
+        if self.words("CONSTRAINT"):
+            self.name()
+        if self._match(TokenType.PRIMARY_KEY):
+            key += self.listed(self.name)
+            self.words("NOT ENFORCED")
+            return
+        watermark, place, name = self.words("WATERMARK FOR"), self.place(), self.name()
+        if watermark:
+            self.expect("AS")
+            watermarks.append((column(name, place), self.term()))
+        elif self.words("AS"):
+            columns.append(ColumnDefinition(name, None, self.term(), None, place))
+        else:
+            kind, metadata = self.flink_type(), None
+            if self.words("METADATA"):
+                metadata = self.text() if self.words("FROM") else name
+                self.words("VIRTUAL")
+            if self._match(TokenType.PRIMARY_KEY):
+                key.append(name)
+                self.words("NOT ENFORCED")
+            columns.append(ColumnDefinition(name, kind, None, metadata, place))
+        self._comment()
+
+
+def _tokens(text: str) -> list[Token]:
+    tokenizer = Flink().tokenizer()
+    try:
+        tokens = tokenizer.tokenize(text)
+    except TokenError:
+        read = tokenizer.tokens[-1].end + 1 if tokenizer.tokens else 0
+        place = Place(text, len(text) - len(text[read:].lstrip()))
+        raise place.error("Syntax error: a quote or a comment is opened here and never closed.") from None
+    depth = read = 0
+    for index, token in enumerate(tokens):
+        place = Place(text, token.start)
+        depth += (token.token_type in _OPENING) - (token.token_type in _CLOSING and depth > 0)
+        if depth > MAX_NESTING:
+            raise place.too_deep()
+        if token.token_type == TokenType.WINDOW and [t.text.upper() for t in tokens[index + 2 : index + 4]] != [
+            "AS",
+            "(",
+        ]:
+            token.token_type = TokenType.VAR  # Spark's function and column, not the clause
+        if token.text.upper() == "MATCH_RECOGNIZE" and text[token.start] not in "'`":
+            raise place.unsupported("MATCH_RECOGNIZE")
+        if text[token.start] not in "'`\"" and (odd := _LOOKALIKE.search(text, token.start, token.end + 1)):
+            plain = _LOOKALIKES[odd[0]]
+            raise Place(text, odd.start()).error(
+                f"Syntax error: {odd[0]} is not the {plain} of SQL. Type {plain} instead."
+            )
+        _refuse_hint(text, read, token.end if token.token_type == TokenType.HINT else token.start)
+        read = token.end + 1
+    _refuse_hint(text, read, len(text))
+    for _, statement in groupby(tokens, lambda token: token.token_type == TokenType.SEMICOLON):
+        _quote_as_spark(list(statement), text)
+    return tokens
+
+
+def _quote_as_spark(tokens: list[Token], text: str) -> None:
+    """In a statement with one of Spark's windows, double quotes hold text rather than a name."""
+    calls = (name for name, after in pairwise(tokens) if after.token_type == TokenType.L_PAREN)
+    if any(name.token_type == TokenType.VAR and name.text.upper() in SPARK_WINDOWS for name in calls):
+        for token in tokens:
+            if text[token.start] == '"':
+                token.token_type = TokenType.STRING
+
+
+def _refuse_hint(text: str, start: int, stop: int) -> None:
+    for comment in _COMMENT.finditer(text, start, stop):
+        if comment[0].startswith("/*+"):
+            way_out = "Remove it; a table's options go in its CREATE TABLE."
+            raise Place(text, comment.start()).unsupported("A hint, /*+ ... */,", way_out)
+
+
+@contextmanager
+def room_to_nest() -> Iterator[None]:
+    """Raise Python's recursion limit for a while. All threads share it, so they take turns."""
+    with _RAISING:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + MAX_NESTING * _FRAMES_PER_LEVEL)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+@room_to_nest()
+def _parsed(text: str, part: Callable[[_Statements], _T]) -> list[_T]:
+    text = text.removeprefix("\ufeff")
+    parser = _Statements(dialect=Flink())
+    try:
+        return parser._parse(part, _tokens(text), text)  # type: ignore[arg-type,return-value]
+    except ParseError as error:  # such as for a long run of NOT, which nests without brackets
+        if isinstance(error.__cause__, RecursionError):
+            raise parser.place().too_deep() from None
+        raise parser.place().error("Syntax error.") from None
+
+
+def parse_script(text: str) -> list[Command]:
+    return [command for command in _parsed(text, _Statements.statement) if command]
+
+
+def parse_expression(text: str) -> Term:
+    terms = _parsed(text, _Statements.term)
+    if len(terms) != 1:
+        raise Place(text).error(f"{text!r} is neither a column nor one SQL expression.")
+    return terms[0]

@@ -1,0 +1,1 @@
+"""The clauses of a query, as steps of a plan."""

@@ -1,0 +1,158 @@
+"""What a column means, found by following it back through the plan: a window's bound, or a time."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from enum import Enum, auto
+
+from panewise.operators.expression import Expression
+from panewise.plan.apply import Apply
+from panewise.plan.assign import Assign, Regroup
+from panewise.plan.joins import Join, Unnest
+from panewise.plan.node import Node
+from panewise.plan.relational import Compute, Top
+from panewise.plan.stamp import Stamp
+from panewise.plan.window import Window
+from panewise.sql.expressions.formula import Formula, split_path
+from panewise.sql.parsing.syntax import NOTHING
+from panewise.sql.queries.positional import Union, column_names
+from panewise.windows import windowing
+from panewise.windows.kinds import Aligned, Kind, Session, Trailing
+
+Reference = tuple[str | None, str]  # the alias of a joined table, if given, and a column's name
+
+
+class Role(Enum):
+    START = auto()
+    END = auto()
+    TIME = auto()  # what the rows are timed by
+    CLOCK = auto()  # PROCTIME(), by which they could be
+    WINDOW = auto()  # Spark's row of both bounds
+    ROW_TIME = auto()  # what they were timed by before they were put in windows
+
+
+BOUNDS = {windowing.START: Role.START, windowing.END: Role.END, windowing.TIME: Role.TIME}
+SPARK_BOUNDS = {"start": Role.START, "end": Role.END}
+
+
+def reference(value: Expression) -> Reference | None:
+    """The column that an expression merely names."""
+    if value.name is None:
+        return None
+    return split_path(value.term, value.dialect.tables)[0] if isinstance(value, Formula) else None, value.name
+
+
+def definition(node: Compute, name: str) -> Expression | None:
+    return next((value for own, value in node.named if own.casefold() == name.casefold()), None)
+
+
+def side_of(node: Join, column: Reference) -> int:
+    """Which input a joined column comes from. Where that cannot be known yet, the one that streams."""
+    table, name = column
+    if table:
+        return int(table not in node.left_tables)
+    for side in (0, 1):
+        if (names := column_names(node.inputs[side])) is not None:
+            return side if name.casefold() in map(str.casefold, names) else 1 - side
+    return int(node.static == 0)
+
+
+def earlier(node: Node, column: Reference) -> tuple[int, Reference] | None:
+    """The input and the column there of which a column is a copy."""
+    name = column[1].casefold()
+    match node:
+        case Compute():
+            value = definition(node, name)
+            starred = (node.stars[0].table or column[0], name) if len(node.stars) == 1 else column
+            source = (starred if node.stars else None) if value is None else reference(value)
+            return source and (0, source)
+        case Join():
+            side = side_of(node, column)
+            return side, column if node.joining.aliases[side] is None else (None, name)
+        case Unnest():
+            own = column[0] == node.aliases[1] or (not column[0] and name in map(str.casefold, node.names))
+            return None if own else (0, column if node.aliases[0] is None else (None, name))
+        case Top():
+            return None if name == (node.rank or "").casefold() else (0, column)
+        case Window() if isinstance(node.windowing.kind, Trailing):
+            return None if any(name == own.casefold() for own, _ in node.windowing.measures) else (0, column)
+        case Regroup():
+            return (0, column) if name in map(str.casefold, node.windowing.keys) else None
+    return (0, column) if isinstance(node, Apply) else None
+
+
+def origin(node: Node, column: Reference) -> tuple[Node, Reference]:
+    while step := earlier(node, column):
+        node, column = node.inputs[step[0]], step[1]
+    return node, column
+
+
+def role(node: Node, column: Reference) -> Role | None:
+    node, column = origin(node, column)
+    name = column[1].casefold()
+    match node:
+        case Compute():
+            term = value.term if isinstance(value := definition(node, name), Formula) else NOTHING
+            if term.op == "ROW" and term.value == tuple(SPARK_BOUNDS):
+                return Role.WINDOW
+            return {"PROCTIME": Role.CLOCK, "WINDOW_TIME": Role.TIME}.get(term.op)
+        case Stamp() if isinstance(node.time, str):
+            if name == node.time.casefold():
+                return Role.TIME
+            return Role.CLOCK if role(node.inputs[0], column) == Role.CLOCK else None
+        case Stamp():
+            return Role.TIME if node.time and role(node.inputs[0], column) == Role.CLOCK else None
+        case Assign() if name not in BOUNDS:
+            before = role(node.inputs[0], column)
+            return Role.ROW_TIME if before == Role.TIME else before if before == Role.CLOCK else None
+        case Assign() | Window() if not isinstance(node, Regroup):
+            return BOUNDS.get(name)
+        case Union():
+            roles = {
+                role(side, own) if own else None for side, own in zip(node.inputs, across(node, name), strict=True)
+            }
+            return roles.pop() if len(roles) == 1 else None
+    return None
+
+
+def across(node: Union, name: str) -> list[Reference | None]:
+    """What each side of a union calls a column. If neither lists its columns, they are taken to be named alike."""
+    first, second = map(column_names, node.inputs)
+    if first is None or second is None:
+        return [(None, name), (None, name) if first is second else None]
+    pairs = [(mine, theirs) for mine, theirs in zip(first, second, strict=False) if mine.casefold() == name.casefold()]
+    return [(None, own) for own in pairs[0]] if pairs else [None, None]
+
+
+def kind_of(node: Node) -> Kind | None:
+    """The kind of window that the rows were last put in."""
+    while node.inputs:
+        if isinstance(node, Assign):
+            return node.kind
+        if isinstance(node, Window) and node.windowing.bounded and not isinstance(node, Regroup):
+            return node.windowing.kind
+        node = node.inputs[int(isinstance(node, Join) and node.static == 0)]
+    return None
+
+
+def identifies_window(node: Node, roles: Iterable[Role | None]) -> bool:
+    """Whether rows that agree in columns with these roles are in one window."""
+    kind, given = kind_of(node), set(roles)
+    ends = bool(given & {Role.END, Role.TIME})
+    if isinstance(kind, Session):
+        return ends and Role.START in given
+    return isinstance(kind, Aligned) and (ends or (Role.START in given and not kind.cumulative))
+
+
+def with_input(node: Node, side: int, new: Node) -> Node:
+    return replace(node, inputs=(*node.inputs[:side], new, *node.inputs[side + 1 :]))
+
+
+def closing(node: Node) -> Node:
+    """The same rows, for a step that waits until their window is complete: it can take none that come later."""
+    if isinstance(node, Assign):
+        return replace(node, keep_late=False)
+    if isinstance(node, Compute | Unnest) or (isinstance(node, Join) and node.static is not None):
+        side = int(isinstance(node, Join) and node.static == 0)
+        before = closing(node.inputs[side])
+        return node if before is node.inputs[side] else with_input(node, side, before)
+    return node

@@ -1,0 +1,159 @@
+"""Steps that take columns by position, and so may have to wait for rows to learn their names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import pyarrow as pa
+
+from panewise.columns.schema import EVERYTHING, Needs, declare, is_declared
+from panewise.operators.contract import Layout, Ledger, Operator
+from panewise.operators.relational.compute import ComputeOperator, Star
+from panewise.operators.relational.origins import unused
+from panewise.operators.relational.union import UnionOperator
+from panewise.plan.assign import Assign, Whole
+from panewise.plan.endpoints import Shape
+from panewise.plan.node import Node, Scan, is_live, walk
+from panewise.plan.relational import Compute, Top
+from panewise.plan.stamp import Stamp
+from panewise.sql.expressions.casts import unified
+from panewise.sql.expressions.formula import Dialect, Formula
+from panewise.sql.expressions.values import Value
+from panewise.sql.parsing.syntax import Place, SqlType, Term, column
+from panewise.windows.windowing import END, START, TIME
+
+Target = tuple[str, pa.DataType | None]  # a column's name, and the type to cast it to
+
+
+def column_names(node: Node) -> list[str] | None:
+    """The names of a node's columns, if they are known before any row is read."""
+    if isinstance(node, Scan):
+        return None if node.reading.declared is None else list(node.reading.declared.names)
+    if isinstance(node, Renamed):
+        return [name for name, _ in node.targets]
+    if isinstance(node, Compute) and not node.stars:
+        return [name for name, _ in node.named]
+    before = column_names(node.inputs[0]) if isinstance(node, Compute | Stamp | Whole | Union | Top | Assign) else None
+    if before is None or (isinstance(node, Compute) and any(star.table for star in node.stars)):
+        return None
+    if isinstance(node, Compute):
+        parts = [[n for n in before if n not in c.without] if isinstance(c, Star) else [c[0]] for c in node.columns]
+        names = [name for part in parts for name in part]
+        if all(star.yields for star in node.stars):
+            return list({name.casefold(): name for name in names}.values())
+        return reduce(lambda taken, name: [*taken, unused(name, taken)], names, list[str]())
+    if isinstance(node, Assign):
+        return [name for name in before if name.casefold() not in (START, END, TIME)] + [START, END, TIME]
+    return [*before, node.rank] if isinstance(node, Top) and node.rank else before
+
+
+def _copied(name: str, kind: pa.DataType | None, dialect: Dialect, place: Place) -> Formula:
+    source = column(name, place)
+    return Formula(source if kind is None else Term("CAST", (source,), SqlType(kind), place), dialect)
+
+
+@dataclass(frozen=True, eq=False)
+class Renamed(Node):
+    """The input's columns under other names, as a column list or an INSERT gives them."""
+
+    targets: tuple[Target, ...]
+    zone: str
+    place: Place
+
+    def compute(self, names: Sequence[str]) -> Compute:
+        if len(names) != len(self.targets):
+            wanted = ", ".join(name for name, _ in self.targets)
+            problem = f"The query has {len(names)} columns ({', '.join(names)}), but {len(self.targets)} are needed"
+            raise self.place.error(f"{problem} ({wanted}). They are matched by position.")
+        pairs = zip(names, self.targets, strict=True)
+        return Compute(
+            self.inputs, tuple((new, _copied(old, kind, Dialect(self.zone), self.place)) for old, (new, kind) in pairs)
+        )
+
+    def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
+        return self.compute(layouts[0].schema.names or [name for name, _ in self.targets]).build(layouts, ledger)
+
+    def needs(self, after: Needs, side: int) -> Needs:
+        return EVERYTHING
+
+    @property
+    def shape(self) -> Shape:
+        return Shape()
+
+    @property
+    def open_ended(self) -> bool:
+        return False
+
+    def __str__(self) -> str:
+        return f"name the columns {', '.join(name for name, _ in self.targets)}"
+
+
+def renamed(node: Node, targets: Sequence[Target], zone: str, place: Place) -> Node:
+    """As a plain step if the names are known, so that window bounds and times are still recognised after it."""
+    late = Renamed((node,), tuple(targets), zone, place)
+    names = column_names(node)
+    if names is None:
+        return late
+    shape = node.shape
+    flags = [name for name in (shape.firing, shape.replaces) if name and len(names) > len(targets)]
+    named = late.compute([name for name in names if name not in flags])
+    taken = [name for name, _ in targets]
+    return Compute((node,), (*named.columns, *((unused(flag, taken), Formula(column(flag))) for flag in flags)))
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Node):
+    zone: str
+    place: Place
+
+    def build(self, layouts: Sequence[Layout], ledger: Ledger) -> Operator:
+        first, second = (layout.schema for layout in layouts)
+        if len(first) != len(second):
+            sides = f"{len(first)} columns ({', '.join(first.names)}) and {len(second)} ({', '.join(second.names)})"
+            raise self.place.error(f"The sides of UNION ALL have {sides}. Select the same number on each.")
+        fields = []
+        for pair in zip(first, second, strict=True):
+            values = [Value("", field.type, is_declared(field), column(field.name, self.place)) for field in pair]
+            field = pa.field(pair[0].name, unified(values, self.zone)[0].type)
+            fields.append(declare(field) if all(map(is_declared, pair)) else field)
+        alike = [
+            ComputeOperator(
+                layout,
+                [
+                    (
+                        field.name,
+                        _copied(
+                            own.name, None if own.type == field.type else field.type, Dialect(self.zone), self.place
+                        ),
+                    )
+                    for own, field in zip(layout.schema, fields, strict=True)
+                ],
+                None,
+                ledger,
+                live=is_live(self),
+            )
+            for layout in layouts
+        ]
+        timed = all(any(isinstance(node, Stamp) for node in walk(side)) for side in self.inputs)
+        zone = layouts[0].zone or layouts[1].zone
+        return UnionOperator(alike, Layout(pa.schema(fields), zone), ordered=timed or not is_live(self))
+
+    def needs(self, after: Needs, side: int) -> Needs:
+        first, own = column_names(self.inputs[0]), column_names(self.inputs[side])
+        uses = zip(own or [], map(after.use_of, first or []), strict=False)
+        return (after | EVERYTHING).using((name, use) for name, use in uses if use)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape()
+
+    @property
+    def open_ended(self) -> bool:
+        return False
+
+    @property
+    def partition_keys(self) -> tuple[str, ...]:
+        return ()
+
+    def __str__(self) -> str:
+        return "take the rows of both inputs"

@@ -1,0 +1,108 @@
+"""Giving rows their time. The time column is the one that a query windows on, so this happens when one does."""
+
+from dataclasses import dataclass, replace
+
+from panewise.errors import UsageError, did_you_mean
+from panewise.operators.relational.compute import Star
+from panewise.plan.endpoints import Reading
+from panewise.plan.joins import Join, Unnest
+from panewise.plan.node import Node, Scan, has_windows, is_live, walk
+from panewise.plan.relational import Compute
+from panewise.plan.stamp import PROCESSING_TIME, Stamp
+from panewise.sql.expressions.formula import Formula
+from panewise.sql.parsing.syntax import Place, column, hidden_name
+from panewise.sql.queries.lineage import Reference, Role, across, definition, earlier, origin, role, with_input
+from panewise.sql.queries.positional import Union, column_names
+
+
+@dataclass(frozen=True)
+class Watermark:
+    column: str | None  # None if any column will do
+    delay_ms: int | None
+
+
+class Timing:
+    """Puts a Stamp right after the table, since rows that WHERE drops still move the watermark."""
+
+    def __init__(self, default: Watermark, reading: Reading, idle_ms: int | None) -> None:
+        self._default, self._reading, self._idle_ms = default, reading, idle_ms
+        self.tables: dict[Node, Watermark | None] = {}  # the last step of each DDL table, and what it declares
+        self._stamps: dict[tuple[Node, str], Node] = {}  # so that a table that is read twice is timed once
+
+    def is_time(self, node: Node, time: Reference) -> bool:
+        """Whether the column is known to be a time without being windowed on."""
+        if role(node, time) in (Role.TIME, Role.CLOCK):
+            return True
+        while node not in self.tables and (step := earlier(node, time)):
+            node, time = node.inputs[step[0]], step[1]
+        declared = self.tables.get(node)
+        return bool(declared and (declared.column or "").casefold() == time[1].casefold())
+
+    def stamped(self, node: Node, time: Reference, place: Place) -> Node:
+        """The same rows, timed by a column."""
+        if role(node, time) == Role.TIME:
+            return node
+        watermarked = self._default.delay_ms is not None or any(self.tables.get(step) for step in walk(node))
+        if (watermarked or is_live(node) or role(node, time) == Role.CLOCK) and (early := self._at_table(node, time)):
+            return early
+        if is_live(node):
+            raise place.error(self._why_not(node, time))
+        return self._stamp(node, time[1], None)
+
+    def _stamp(self, node: Node, name: str, delay_ms: int | None) -> Node:
+        time = PROCESSING_TIME if role(node, (None, name)) == Role.CLOCK else name
+        if (node, name.casefold()) not in self._stamps:
+            self._stamps[node, name.casefold()] = Stamp(
+                (node,), time, delay_ms, is_live(node), self._reading, self._idle_ms
+            )
+        return self._stamps[node, name.casefold()]
+
+    def _at_table(self, node: Node, time: Reference) -> Node | None:
+        name = time[1]
+        if node in self.tables or isinstance(node, Scan):
+            watermark = self.tables.get(node) or self._default
+            fits = (watermark.column or name).casefold() == name.casefold() or role(node, time) == Role.CLOCK
+            return self._stamp(node, name, watermark.delay_ms) if fits else None
+        if isinstance(node, Union):
+            sides = [
+                own and self._at_table(side, own) for side, own in zip(node.inputs, across(node, name), strict=True)
+            ]
+            return replace(node, inputs=tuple(filter(None, sides))) if all(sides) else None
+        if role(node, time) == Role.TIME:
+            return node
+        step = earlier(node, time)
+        if step and isinstance(node, Compute | Unnest | Join) and getattr(node, "static", 1) == 1 - step[0]:
+            before = self._at_table(node.inputs[step[0]], step[1])
+            return before and with_input(node, step[0], before)
+        if isinstance(node, Join):  # the times of a table that is looked up come in no order
+            return None
+        if any(step.windows_rows or (isinstance(step, Stamp) and step.time) for step in walk(node)):
+            return None
+        if role(node, time) != Role.CLOCK and any(map(self.tables.get, walk(node))):
+            return None
+        if not (isinstance(node, Compute) and node.where and (value := definition(node, name))):
+            return self._stamp(node, name, self._default.delay_ms)
+        own = hidden_name("time", column_names(node.inputs[0]) or [])
+        timed = self._stamp(Compute(node.inputs, (Star(), (own, value))), own, self._default.delay_ms)
+        columns = [
+            replace(part, without=(*part.without, own)) if isinstance(part, Star) else part for part in node.columns
+        ]
+        columns[node.columns.index(next(pair for pair in node.named if pair[1] is value))] = name, Formula(column(own))
+        return Compute((timed,), tuple(columns), node.where)
+
+    def _why_not(self, node: Node, time: Reference) -> str:
+        times = [step.time for step in walk(node) if isinstance(step, Stamp) and isinstance(step.time, str)]
+        times += [declared.column for step in walk(node) if (declared := self.tables.get(step)) and declared.column]
+        if has_windows(origin(node, time)[0]):
+            way_out = "To put a window's results in windows, select its window_time (or TUMBLE_ROWTIME) and use that."
+        else:
+            way_out = (
+                f"Use {times[0]!r}, unchanged.{did_you_mean(time[1], times)}"
+                if times
+                else "Declare a WATERMARK for it."
+            )
+        return f"No watermark follows {time[1]!r}, so on a live input nothing would ever be emitted. {way_out}"
+
+
+def never_emits(what: str, way_out: str, place: Place) -> UsageError:
+    return place.error(f"{what} waits for the end of input, so on a live input it would never emit. {way_out}")
