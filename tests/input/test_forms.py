@@ -85,7 +85,7 @@ def test_another_encoding_is_one_option_which_the_error_names(saved, block, enco
         ("ts,k,v,v\n", "two columns named 'v'"),
         ("ts,k,w,other\n2026-03-14,a,1,2\n", "no column 'v'.*'ts', 'k', 'w', 'other'"),
         (b"PK\x03\x04\n", "workbook"),
-        (gzip.compress(CLEAN.encode()), "gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "gzip"),
     ],
 )
 def test_what_cannot_be_read_names_its_cause(saved, content, told):

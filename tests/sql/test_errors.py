@@ -118,6 +118,7 @@ def test_what_can_never_emit_is_refused_on_a_live_input_and_runs_on_a_file(text)
 
 
 def test_the_quoted_line_hides_a_password():
+    assert "hunter2" not in refusal("CREATE TABLE s (a INT) WITH ('properties.ssl.keystore.key' = 'hunter2')")
     message = refusal("CREATE TABLE s (a INT) WITH ('password' = 'hunter2')")
     assert "'password' = '*******'" in message
 
