@@ -44,6 +44,17 @@ def fingerprint(offsets: Ints, data: Bytes, prints: Ints) -> None:
 
 
 @kernel
+def stir(prints: Ints, valid: Bools, digests: Ints, groups: int) -> None:
+    """Take a column into each row's digest. With `groups`, it is the last, and digests become numbers below that."""
+    for row in range(len(digests)):
+        digest = np.uint64(digests[row] ^ prints[row] * valid[row]) * np.uint64(0x9E3779B97F4A7C15)
+        digest ^= digest >> np.uint64(32)
+        if groups:
+            digest = (digest * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)) * np.uint64(groups) >> np.uint64(32)
+        digests[row] = digest
+
+
+@kernel
 def intern(
     prints: Ints, valid: Bools, offsets: Ints, data: Bytes, table: Ints, seed: int, count: int,
     kept_offsets: Ints, kept: Bytes, ids: Ints, firsts: Ints,

@@ -23,15 +23,11 @@ def _fingerprints(column: pa.Array, are_words: bool) -> tuple[Ints, Ints, Bytes]
 
 def key_groups(columns: Sequence[pa.Array], groups: int) -> Ints:
     """Each row's key group. It depends on the keys' values and types alone, in any process."""
-    digest = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        digest = (
-            digest ^ (_fingerprints(column, is_word(column.type))[0] * valid_of(column)).view(np.uint64)
-        ) * np.uint64(0x9E3779B97F4A7C15)
-        digest ^= digest >> np.uint64(32)
-    return ((digest * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)) * np.uint64(groups) >> np.uint64(32)).view(
-        np.int64
-    )
+    digests = np.zeros(len(columns[0]), np.int64)
+    for count, column in enumerate(columns, 1):
+        prints = _fingerprints(column, is_word(column.type))[0]
+        interning.stir(prints, frozen(valid_of(column)), digests, groups * (count == len(columns)))
+    return digests
 
 
 class Dictionary:

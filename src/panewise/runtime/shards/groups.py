@@ -25,23 +25,29 @@ class Groups:
     def __init__(self, keys: Sequence[pa.Field]) -> None:
         self._keys = keys
 
-    def _split(self, columns: Sequence[pa.Array], ranges: Sequence[range]) -> list[Ints]:
+    def _of(self, columns: Sequence[pa.Array]) -> Ints:
         from panewise.operators.compiled.keys import key_groups  # a job that never splits need not load its kernel
 
         keys = [cast(column, key.type) for column, key in zip(columns, self._keys, strict=False)]
-        shards = np.searchsorted([groups.stop for groups in ranges], ALL_GROUPS, "right").astype(np.uint16)
-        owners = shards[key_groups(keys, len(ALL_GROUPS))]
+        return key_groups(keys, len(ALL_GROUPS))
+
+    def of_rows(self, batch: Batch) -> Ints:
+        return self._of([batch.rows[key.name] for key in self._keys])
+
+    def _split(self, groups: Ints, ranges: Sequence[range]) -> list[Ints]:
+        shards = np.searchsorted([each.stop for each in ranges], ALL_GROUPS, "right").astype(np.uint16)
+        owners = shards[groups]
         return np.split(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(ranges)).cumsum()[:-1])
 
     def split_rows(self, batch: Batch, ranges: Sequence[range]) -> list[Ints]:
         """The rows that fall in each of the ascending ranges, in order."""
-        return self._split([batch.rows[key.name] for key in self._keys], ranges)
+        return self._split(self.of_rows(batch), ranges)
 
     def split_state(self, snapshot: Snapshot, ranges: Sequence[range]) -> Iterator[tuple[int, str, pa.Table]]:
         """Parts of the snapshot's tables, each with the index of its range. Every range gets some of every table."""
         for name, table in snapshot.tables.items():
             for part in table.to_batches(_PART_ROWS) or [empty_rows(table.schema)]:
-                for index, rows in enumerate(self._split(part.columns, ranges)):
+                for index, rows in enumerate(self._split(self._of(part.columns), ranges)):
                     yield index, name, pa.Table.from_batches([part.take(column_of(rows))])
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from panewise.runtime.stage import COUNTS
 from panewise.windows.grid import NEVER
 
 _SPREAD_AFTER_ROWS = 1 << 20  # a smaller job is over before threads would pay
+_LONG_RUN = 512
 
 
 class Parallel(Operator):
@@ -53,10 +55,12 @@ class Parallel(Operator):
     def _together(self, batch: Batch) -> Iterator[Batch]:
         """Step the shards that are furthest behind, and give out in order of time what all of them have passed."""
 
-        def run(shard: Operator, rows: Ints) -> Iterator[Batch]:
-            yield from shard.process(batch.take(rows))
+        groups = self._groups.of_rows(batch)
 
-        running = dict.fromkeys(map(run, self._shards, self._groups.split_rows(batch, self._ranges)), self._watermark)
+        def run(shard: Operator, own: range) -> Iterator[Batch]:
+            yield from shard.process(batch.take(np.flatnonzero((groups >= own.start) & (groups < own.stop))))
+
+        running = dict.fromkeys(map(run, self._shards, self._ranges), self._watermark)
         held: list[Batch] = []
         reached = self._watermark
         while running:
@@ -72,9 +76,7 @@ class Parallel(Operator):
             rows, order = pa.concat_batches([result.rows for result in held]), np.argsort(marks, kind="stable")
             passed = min(running.values(), default=reached)
             ready, rest = (
-                replace(
-                    held[0], rows=rows.take(column_of(part)), times=times[part], marks=marks[part], watermark=passed
-                )
+                replace(held[0], rows=_picked(rows, part), times=times[part], marks=marks[part], watermark=passed)
                 for part in np.split(order, [np.count_nonzero(marks < passed - 1) if running else len(order)])
             )
             held = [rest]
@@ -98,3 +100,11 @@ class Parallel(Operator):
 
     def quiet_until(self) -> int:
         return min(shard.quiet_until() for shard in self._shards)
+
+
+def _picked(rows: pa.RecordBatch, indices: Ints) -> pa.RecordBatch:
+    """A window's results lie together, and copying such runs whole spares the one thread that merges."""
+    edges = [0, *(np.flatnonzero(np.diff(indices) != 1) + 1).tolist(), len(indices)]
+    if len(edges) * _LONG_RUN > len(indices):
+        return rows.take(column_of(indices))
+    return pa.concat_batches([rows.slice(indices[start], stop - start) for start, stop in pairwise(edges)])
