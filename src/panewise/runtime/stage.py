@@ -99,8 +99,8 @@ class Stage:
         """Give the operator the batches that were put off. Its state and ledger are complete only after this."""
         if batches := self._put_off:
             self._put_off = []
-            for _ in self._run(joined(batches), 0):
-                pass
+            for result in self._run(joined(batches), 0):
+                assert not len(result), "the operator promised to be quiet"
 
     def _conformed(self, batch: Batch, side: int) -> Batch:
         layout = self._layouts[side]
