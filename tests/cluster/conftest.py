@@ -1,6 +1,6 @@
 import pytest
 from support import spark as support
-from support.servers import kafka, postgresql  # noqa: F401
+from support.servers import kafka, postgresql, redis_server  # noqa: F401
 
 
 @pytest.fixture(scope="package")

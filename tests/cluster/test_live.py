@@ -74,6 +74,29 @@ def test_kafka_to_kafka_up_to_an_end(spark, kafka):
     assert (summary.read, summary.counted, summary.reasons) == (6, 4, {"late": 1, "unreadable": 1})
 
 
+def test_kafka_over_tls(spark, kafka):
+    topic = kafka.topic()
+    kafka.send(topic, lines((1, "a"), (2, "a")))
+    for identity in kafka.identities():
+        stream = counts(read(kafka.tls_url(topic), end="latest", time="ts", settings=identity))
+        assert take(iter(stream.configure(master=spark)), 9) == [(0, "a", 2)]
+
+
+def test_redis(spark, redis_server, events):
+    windows = read(events, time="ts").key_by("page").window(Sliding("1m", every="30s")).aggregate(n=agg.count())
+
+    def written(stream):
+        stream.write(redis_server.url, table=(prefix := fresh_name()))
+        with redis_server.client() as client:
+            hashes = {name.removeprefix(prefix): client.hgetall(name) for name in client.keys(f"{prefix}:*")}
+            return hashes, client.zrange(prefix, 0, -1, withscores=True)
+
+    for stream in (windows, windows.top(3, by="n")):
+        expected = written(stream)
+        assert any(expected)
+        assert written(stream.configure(master=spark)) == expected
+
+
 def test_databases(spark, postgresql, events, tmp_path, monkeypatch):
     stream = read(events, time="ts").key_by("page").window(Sliding("1m", every="30s")).aggregate(n=agg.count())
     expected, table = sorted((row["page"], row["n"]) for row in stream), fresh_name()

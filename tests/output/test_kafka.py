@@ -92,6 +92,44 @@ def test_flinks_options_and_a_jaas_login(kafka, filled):
         source_from_ddl(options | {"scan.start.mode": "latest-offset"})
 
 
+def test_tls_with_scram_and_a_client_certificate(kafka, filled):
+    for identity in kafka.identities():
+        target = kafka.topic()
+        read(kafka.tls_url(filled[0]), end="latest", settings=identity).write(kafka.tls_url(target), settings=identity)
+        assert sorted(json.loads(value)["n"] for value in values(kafka, target)) == [0, 1, 2, 3, 4, 5]
+    url, identity = kafka.tls_url(filled[0]), kafka.identities()[1]
+    for wrong, settings, message in [
+        (url, {}, "certificate"),
+        (url.partition("&ssl.ca")[0], identity, "certificate verify failed"),
+        (url.replace(ESCAPED_PASSWORD, "hunter2"), identity, "invalid credentials"),
+    ]:
+        with pytest.raises(PanewiseError, match=message) as caught:
+            numbers(wrong, end="latest", settings=settings)
+        assert not any(secret in str(caught.value) for secret in ("hunter2", PASSWORD, "PRIVATE KEY"))
+
+
+def test_flinks_keystores(kafka, filled, tmp_path):
+    (both := tmp_path / "both.pem").write_text(kafka.key.read_text() + kafka.certificate.read_text())
+    common = {
+        "bootstrap.servers": kafka.tls_address,
+        "security.protocol": "SASL_SSL",
+        "sasl.mechanism": "SCRAM-SHA-512",
+        "sasl.jaas.config": f'x.ScramLoginModule required username="panewise" password="{PASSWORD}";',
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": str(kafka.certificate),
+    }
+
+    def rows(**keystore):
+        java = common | {f"ssl.keystore.{name}": str(value) for name, value in keystore.items()}
+        options = {"topic": filled[0], "format": "json", "scan.bounded.mode": "latest-offset"}
+        return list(read(source_from_ddl(options | {f"properties.{name}": value for name, value in java.items()})))
+
+    assert len(rows(type="PEM", location=both)) == 6
+    assert len(rows(type="PKCS12", location=kafka.keystore, password=PASSWORD)) == 6
+    with pytest.raises(PanewiseError, match="A JKS keystore cannot be read"):
+        rows(type="JKS", location=tmp_path / "client.jks")
+
+
 def test_mistakes_are_named(kafka, filled):
     topic, _ = filled
     login = f"@{kafka.sasl_address}/{topic}?security.protocol=SASL_PLAINTEXT"

@@ -178,7 +178,10 @@ def _kafka_jars():
 
 
 class Kafka(Server):
-    """One broker in KRaft mode. `sasl_address` wants the user `panewise` and `PASSWORD`, by SASL/PLAIN."""
+    """One broker in KRaft mode. `sasl_address` wants the user `panewise` and `PASSWORD`, by SASL/PLAIN.
+
+    `tls_address` wants them by SCRAM-SHA-512, and a client certificate too. Both sides use `certificate` and `key`.
+    """
 
     def __init__(self, java_options=("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")):
         self.java_options = java_options
@@ -186,9 +189,11 @@ class Kafka(Server):
     def prepare(self):
         java = [shutil.which("java") or missing("Java 17 or later"), *self.java_options, "-cp", f"{_kafka_jars()}/*"]
         java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
-        controller, self.sasl_address = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
-        listeners = f"PLAINTEXT://{self.address},SASL_PLAINTEXT://{self.sasl_address}"
-        login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_panewise="{PASSWORD}";'
+        controller, self.sasl_address, self.tls_address = (f"127.0.0.1:{free_port()}" for _ in range(3))
+        listeners = f"PLAINTEXT://{self.address},SASL_PLAINTEXT://{self.sasl_address},SASL_SSL://{self.tls_address}"
+        security = "org.apache.kafka.common.security"
+        login = f'{security}.plain.PlainLoginModule required user_panewise="{PASSWORD}";'
+        self._make_certificate()
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
@@ -196,9 +201,19 @@ class Kafka(Server):
             "controller.listener.names": "CONTROLLER",
             "listeners": f"{listeners},CONTROLLER://{controller}",
             "advertised.listeners": listeners,
-            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "listener.security.protocol.map": (
+                "PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT"
+            ),
             "sasl.enabled.mechanisms": "PLAIN",
             "listener.name.sasl_plaintext.plain.sasl.jaas.config": login,
+            "listener.name.sasl_ssl.sasl.enabled.mechanisms": "SCRAM-SHA-512",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{security}.scram.ScramLoginModule required;",
+            "listener.name.sasl_ssl.ssl.client.auth": "required",
+            "ssl.keystore.type": "PKCS12",
+            "ssl.keystore.location": self.keystore,
+            "ssl.keystore.password": PASSWORD,
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": self.certificate,
             "log.dirs": self.folder / "data",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
@@ -213,8 +228,33 @@ class Kafka(Server):
         properties = self.folder / "server.properties"
         properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         storage = ["kafka.tools.StorageTool", "format", "-t", "cGFuZXdpc2UtdGVzdHMtMQ", "-c", properties]
+        storage += ["--add-scram", f"SCRAM-SHA-512=[name=panewise,password={PASSWORD}]"]
         subprocess.run([*java, *storage], check=True, capture_output=True)
         return [*java, "kafka.Kafka", properties]
+
+    def _make_certificate(self):
+        """`keystore` has the key and the certificate as PKCS #12, under `PASSWORD`."""
+        openssl = shutil.which("openssl") or missing("OpenSSL")
+        self.certificate, self.key, self.keystore = (self.folder / name for name in ("cert.pem", "key.pem", "both.p12"))
+        for command in (
+            "req -x509 -newkey rsa:2048 -nodes -subj /CN=panewise -addext subjectAltName=IP:127.0.0.1 "
+            "-keyout key.pem -out cert.pem",
+            f"pkcs12 -export -inkey key.pem -in cert.pem -passout pass:{PASSWORD} -out both.p12",
+        ):
+            subprocess.run([openssl, *command.split()], cwd=self.folder, check=True, capture_output=True)
+
+    def tls_url(self, topic):
+        """It lacks only the client's certificate."""
+        options = f"security.protocol=SASL_SSL&sasl.mechanism=SCRAM-SHA-512&ssl.ca.location={self.certificate}"
+        return f"kafka://panewise:{ESCAPED_PASSWORD}@{self.tls_address}/{topic}?{options}"
+
+    def identities(self):
+        """Each way to give librdkafka the client's certificate."""
+        return [
+            {"ssl.certificate.location": str(self.certificate), "ssl.key.location": str(self.key)},
+            {"ssl.certificate.pem": self.certificate.read_text(), "ssl.key.pem": self.key.read_text()},
+            {"ssl.keystore.location": str(self.keystore), "ssl.keystore.password": PASSWORD},
+        ]
 
     def url(self, topic):
         return f"kafka://{self.address}/{topic}"

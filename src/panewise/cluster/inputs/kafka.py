@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -100,7 +101,11 @@ def _runs(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Partition, pa.Rec
 
 def _java_settings(source: KafkaSource) -> dict[str, Any]:
     """The client's settings under the names that Java's client has for them."""
-    settings = {_JAVA_NAMES.get(name, name): str(value) for name, value in source.address.options.items()}
+    given = {name: str(value) for name, value in source.address.options.items()}
+    for part in ("key", "certificate"):  # Java takes these two as text, but not as two files
+        if path := given.pop(f"ssl.{part}.location", None):
+            given[f"ssl.{part}.pem"] = Path(path).read_text("ascii", "ignore")
+    settings = {_JAVA_NAMES.get(name, name): value for name, value in given.items()}
     for name in ("group.id", "auto.offset.reset", "enable.auto.commit"):  # Spark keeps the offsets itself
         settings.pop(name, None)
     if "sasl.username" in settings:
@@ -109,9 +114,10 @@ def _java_settings(source: KafkaSource) -> dict[str, Any]:
             f"{n}={json.dumps(settings.pop(f'sasl.{n}', ''), ensure_ascii=False)}" for n in ("username", "password")
         ]
         settings["sasl.jaas.config"] = f"org.apache.kafka.common.security.{module} required {' '.join(login)};"
-    for store in ("ssl.truststore.", "ssl.keystore."):
-        if any(name.startswith(store) for name in settings):
-            settings[f"{store}type"] = "PEM"
+    if any(name.startswith("ssl.truststore.") for name in settings):
+        settings["ssl.truststore.type"] = "PEM"
+    if any(name.startswith("ssl.keystore.") for name in settings):
+        settings["ssl.keystore.type"] = "PKCS12" if "ssl.keystore.location" in settings else "PEM"
     if settings.get("ssl.endpoint.identification.algorithm") == "none":
         settings["ssl.endpoint.identification.algorithm"] = ""
     return {"isolation.level": "read_committed", **settings, "bootstrap.servers": source.address.hosts}

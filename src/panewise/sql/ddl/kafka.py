@@ -119,6 +119,15 @@ def _translated(java: dict[str, str]) -> dict[str, str]:
         raise UsageError(
             "A Java truststore cannot be read. Give its certificates as PEM, in 'properties.ssl.ca.location'."
         )
+    if keystore := java.get("ssl.keystore.location"):
+        kind = java.get("ssl.keystore.type", "JKS" if keystore.lower().endswith(".jks") else "PKCS12").upper()
+        if kind == "PEM":  # one file has the key and the certificate
+            java["ssl.key.location"] = java["ssl.certificate.location"] = java.pop("ssl.keystore.location")
+        elif kind != "PKCS12":
+            raise UsageError(
+                f"A {kind} keystore cannot be read. Convert it with keytool -importkeystore -deststoretype PKCS12, "
+                "and set 'properties.ssl.keystore.type' = 'PKCS12'."
+            )
     if (login := java.pop("sasl.jaas.config", None)) is not None:
         fields = {name: re.sub(r"\\(.)", r"\1", text) for name, _, text in re.findall(_JAAS_FIELD, login)}
         if not {"username", "password"} <= fields.keys():
