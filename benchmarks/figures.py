@@ -112,19 +112,29 @@ def latency(bench: Bench, scratch: Path) -> Iterator[Figure]:
 
 
 def push(bench: Bench, scratch: Path) -> Iterator[Figure]:
-    from panewise import Sliding, agg, read
+    from panewise import Count, Session, Sliding, Trailing, agg, read
 
-    source, results, took = bench.prefix(min(bench.size, 50_000)), [], []
-    stream = read(time="ts", watermark=f"{WATERMARK_MS}ms").key_by("page").window(Sliding("10s", every="1s"))
-    job = stream.aggregate(cnt=agg.count(), sum_amount=agg.sum("amount"), max_amount=agg.max("amount")).start()
-    for event in pacsv.read_csv(source).to_pylist():
-        began = time.perf_counter()
-        fired = job.push(event)
-        took.append(time.perf_counter() - began)
-        results += fired
-    verify(WORKLOADS["overlap10"], source, pa.Table.from_pylist(results + job.close()), scratch)
-    took = took[len(took) // 5 :]  # the first rows, and the first windows, load kernels
-    yield "pushing one row", f"mean {statistics.mean(took) * 1000:.3f} ms, {quantiles(took)}; {len(took):,} rows"
+    source = bench.prefix(min(bench.size, 50_000))
+    measures = {"cnt": agg.count(), "sum_amount": agg.sum("amount"), "max_amount": agg.max("amount")}
+    for window in (Sliding("10s", every="1s"), Session("10s"), Count(100), Trailing("10s")):
+        pushed, whole = (
+            read(rows, time="ts", watermark=f"{WATERMARK_MS}ms").key_by("page").window(window).aggregate(**measures)
+            for rows in (None, source)
+        )
+        job, results, took = pushed.start(), [], []
+        for event in pacsv.read_csv(source).to_pylist():
+            began = time.perf_counter()
+            fired = job.push(event)
+            took.append(time.perf_counter() - began)
+            results += fired
+        results += job.close()
+        if isinstance(window, Sliding):
+            verify(WORKLOADS["overlap10"], source, pa.Table.from_pylist(results), scratch)
+        found, expected = (sorted((r["page"], r["cnt"], r["max_amount"]) for r in rows) for rows in (results, whole))
+        require("ok" if found == expected else f"pushing rows into {window} gave other results than reading the file")
+        took = took[len(took) // 5 :]  # the first rows, and the first windows, load kernels
+        mean = f"mean {statistics.mean(took) * 1000:.3f} ms"
+        yield f"pushing one row into {window}", f"{mean}, {quantiles(took)}; {len(results):,} results"
 
 
 def startup(bench: Bench, scratch: Path) -> Iterator[Figure]:

@@ -16,7 +16,7 @@ from panewise.operators.compiled.accumulators.bank import Bank, Totals
 from panewise.operators.compiled.accumulators.base import Recording
 from panewise.operators.compiled.accumulators.objects import Failure
 from panewise.operators.compiled.keys import Keys
-from panewise.operators.contract import Batch, Layout, Ledger, Operator, Snapshot, key_names
+from panewise.operators.contract import NO_INTS, Batch, Layout, Ledger, Operator, Snapshot, key_names
 from panewise.windows.grid import NEVER
 from panewise.windows.windowing import END, FIRING, LATE, ON_TIME, START, TIME, Windowing
 
@@ -60,7 +60,7 @@ class TapedOperator(Operator):
         self._tape = tape.Tape(
             no_lines, no_lines, np.zeros(0, np.int32), record(tape.HEAD, slots=1, with_bags=self._bank.with_bags)
         )
-        self._no_results: Batch | None = None
+        self._no_results: pa.RecordBatch | None = None
 
     @abstractmethod
     def _process(self, batch: Batch) -> Iterator[Batch]:
@@ -179,20 +179,13 @@ class TapedOperator(Operator):
         rows = pa.RecordBatch.from_arrays(
             [column for _, column in columns], schema=pa.schema(field for field, _ in columns)
         )
-        self._no_results = Batch(
-            rows.slice(0, 0).take(column_of(times[:0])),
-            times[:0].copy(),
-            marks[:0].copy(),
-            watermark,
-            now,
-            self._layout.zone,
-        )
+        if self._no_results is None or not self._no_results.schema.equals(rows.schema):
+            self._no_results = rows.slice(0, 0).take(column_of(NO_INTS))  # a bare slice would hold on to the rows
         return Batch(rows, times, marks, watermark, now, self._layout.zone)
 
     def _nothing(self, watermark: int, now: int) -> Batch:
-        none = self._no_results
-        assert none is not None
-        return Batch(none.rows, none.times, none.marks, watermark, now, none.zone)
+        assert self._no_results is not None
+        return Batch(self._no_results, NO_INTS, NO_INTS, watermark, now, self._layout.zone)
 
     def _table(self, numbers: AnyArray, slots: Ints | None, **integers: Ints) -> pa.Table:
         """Part of a snapshot: keys, some integers, and the accumulators in these slots."""
