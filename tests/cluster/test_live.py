@@ -9,6 +9,7 @@ from itertools import islice
 import pytest
 from support.servers import ESCAPED_PASSWORD, fresh_name
 from support.spark import START_MS, in_order, outcome
+from support.watching import finished, state_of
 
 from panewise import Sliding, Tumbling, agg, read
 from panewise.errors import InputError, UsageError
@@ -95,6 +96,15 @@ def test_redis(spark, redis_server, events):
         expected = written(stream)
         assert any(expected)
         assert written(stream.configure(master=spark)) == expected
+
+
+def test_the_dashboard_shows_the_books_and_the_checkpoint(spark, events, tmp_path):
+    stream = counts(read(events, time="ts"))
+    results = list(stream)
+    state = state_of(finished(stream.configure(master=spark, checkpoint=tmp_path / "state")))
+    assert (state["books"]["read"], state["books"]["results"]) == (sum(row["n"] for row in results), len(results))
+    assert state["finished"] and state["checkpointed_at"] <= state["now"]
+    assert state["results"]["view"]["kind"] == "curves"
 
 
 def test_databases(spark, postgresql, events, tmp_path, monkeypatch):

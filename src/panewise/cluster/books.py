@@ -78,11 +78,11 @@ class Books:
             rejects_file=rejects.path if rejects.counts else None,
         )
 
-    def status(self, *, finished: bool = False) -> Status:
+    def status(self) -> Status:
         watermark = self._groups.get((1, None, 0), {}).get("watermark", NEVER)
         state_bytes = sum(report["state_bytes"] for report in self._groups.values())
         shown = watermark if NEVER < watermark < FOREVER else None
-        return Status(self.summary(), shown, state_bytes, None, tuple(self._rejects.samples), finished=finished)
+        return Status(self.summary(), shown, state_bytes, None, tuple(self._rejects.samples))
 
 
 def rejects_in(

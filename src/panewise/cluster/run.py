@@ -28,6 +28,7 @@ from panewise.errors import UsageError
 from panewise.notices import Notices
 from panewise.plan.endpoints import Sink
 from panewise.plan.node import Node, is_live, walk
+from panewise.runtime.driver import wall_clock_ms
 from panewise.runtime.execution import Execution
 from panewise.runtime.rejects import Rejects
 from panewise.runtime.settings import Settings
@@ -50,6 +51,7 @@ class SparkExecution(Execution):
     def __init__(self, root: Node, settings: Settings, watchers: Sequence[Watcher]) -> None:
         self._root, self._live, self._notices = root, is_live(root), Notices(settings.notice)
         self._ended = False
+        self._checkpointed_at: int | None = None
         super().__init__(settings, watchers, self._notices)
 
     def _run(self, sink: Sink | None) -> Generator[pa.RecordBatch, None, None]:
@@ -75,8 +77,11 @@ class SparkExecution(Execution):
                 # What a live job wrote before it was stopped is all there will be, unless it can go on.
                 if output and (self._ended or (self._live and not self._settings.checkpoint)):
                     (writer or writing.enter_context(output.writer(0, self.control))).finish()
-            for watcher in self._watchers:
-                watcher.status(self._books.status(finished=True))
+            self._show(finished=True)
+
+    def _show(self, *, finished: bool = False) -> None:
+        for watcher in self._watchers:
+            watcher.status(replace(self._books.status(), checkpointed_at=self._checkpointed_at, finished=finished))
 
     def _job(self, sink: Sink | None) -> Job:
         """Whatever is wrong with it shows here, before Spark starts."""
@@ -141,8 +146,8 @@ class SparkExecution(Execution):
                     yield batch_id, [rows_in(opened(each.blob)[1][0]) for each in arrived if each.target == RESULTS]
                     reports = [opened(each.blob)[0] for each in arrived if each.target == REPORT]
                     self._books.enter(batch_id, reports, job.inputs, site)
-                    for watcher in self._watchers:
-                        watcher.status(self._books.status())
+                    self._checkpointed_at = wall_clock_ms() if self._settings.checkpoint else None
+                    self._show()
                 for source in job.inputs:
                     source.watch()
 
