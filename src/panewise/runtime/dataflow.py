@@ -61,6 +61,7 @@ class Dataflow:
         self._nodes, self._build = nodes, builder(nodes, settings)
         self._connect()
         self._opening: list[tuple[Inlet, Batch]] | None = [] if whole else None
+        self._opening_size = 0  # its rows, and one for each batch
         # The books follow the rows that were read, as far as the first window or else the output.
         self._on_books = {node for node in walk(root) if not has_windows(node)}
         self._follows_clock = any(isinstance(node, Stamp) and isinstance(node.time, ProcessingTime) for node in nodes)
@@ -101,7 +102,7 @@ class Dataflow:
         """Whether the job has had so little input, and given out so little, that it could start again unnoticed."""
         if self._opening is not None:
             rejected = any(stage.ledger.rejected for stage in self.stages.values())
-            if self.results or rejected or sum(len(batch) + 1 for _, batch in self._opening) > _OPENING_ROWS:
+            if self.results or rejected or self._opening_size > _OPENING_ROWS:
                 self._opening = None
         return self._opening is not None
 
@@ -110,10 +111,12 @@ class Dataflow:
         if self._opening is None or not (len(batch) or batch.watermark > NEVER) or not self._is_opening():
             return self.flow(inlet.scan, batch)
         self._opening.append((inlet, batch))
+        self._opening_size += len(batch) + 1
         anew = inlet.intake.reconsider([kept for source, kept in self._opening if source is inlet], inlet.ledger)
         if anew is None:
             return self.flow(inlet.scan, batch)
         self._opening = [(source, anew.pop(0) if source is inlet else kept) for source, kept in self._opening]
+        self._opening_size = sum(len(kept) + 1 for _, kept in self._opening)
         self._connect()
         return chain.from_iterable([self.flow(source.scan, kept) for source, kept in self._opening])
 
