@@ -13,6 +13,7 @@ from panewise.cluster.inputs.base import Input, Site, Stretch
 from panewise.cluster.inputs.files import literally
 from panewise.cluster.inputs.tide import Partitions
 from panewise.columns.arrays import column_of, values_of
+from panewise.connectors.kafka.client import JAVA_NAMES
 from panewise.connectors.kafka.messages import MessageParser, Messages
 from panewise.connectors.kafka.partitions import Partition, offsets_from
 from panewise.connectors.kafka.source import KafkaSource
@@ -23,14 +24,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _MESSAGE_BYTES = 256  # a guess, to turn a micro-batch's size into a number of messages
-_JAVA_NAMES = {
-    "sasl.mechanisms": "sasl.mechanism",
-    "fetch.wait.max.ms": "fetch.max.wait.ms",
-    "ssl.ca.location": "ssl.truststore.location",
-    "ssl.ca.pem": "ssl.truststore.certificates",
-    "ssl.key.pem": "ssl.keystore.key",
-    "ssl.certificate.pem": "ssl.keystore.certificate.chain",
-}
+_JAVA_NAMES = JAVA_NAMES | {"sasl.mechanisms": "sasl.mechanism"}
 
 
 class KafkaInput(Input):

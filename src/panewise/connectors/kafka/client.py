@@ -10,6 +10,14 @@ from panewise.connectors.server import Address, Unavailable
 from panewise.errors import UsageError, import_extra
 
 CONNECT_S = 15
+# librdkafka's settings that Java's client calls otherwise.
+JAVA_NAMES = {
+    "fetch.wait.max.ms": "fetch.max.wait.ms",
+    "ssl.ca.location": "ssl.truststore.location",
+    "ssl.ca.pem": "ssl.truststore.certificates",
+    "ssl.key.pem": "ssl.keystore.key",
+    "ssl.certificate.pem": "ssl.keystore.certificate.chain",
+}
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 

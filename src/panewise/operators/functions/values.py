@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import column_of, valid_of, values_of
+from panewise.columns.times import PER_SECOND
 from panewise.columns.types import is_text
 from panewise.columns.values import text_column
 from panewise.columns.widening import cast
@@ -73,7 +74,7 @@ def typed_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
         return text_column(["" if value is None else value for value in values], valid).cast(kind)
     if is_time:
         epoch = EPOCH if kind.tz else WALL_EPOCH
-        tick = timedelta(microseconds={"s": 1_000_000, "ms": 1000, "us": 1}[kind.unit])
+        tick = timedelta(microseconds=1_000_000 // PER_SECOND[kind.unit])
         values = [None if value is None else (value - epoch) // tick for value in values]
     filled = values if valid.all() else [0 if value is None else value for value in values]
     return column_of(np.array(filled, _NUMPY_TYPES.get(kind, np.int64)), kind, valid)

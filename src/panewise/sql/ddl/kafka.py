@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from panewise.columns.zones import EPOCH
+from panewise.connectors.kafka.client import JAVA_NAMES
 from panewise.connectors.kafka.sink import KafkaSink
 from panewise.connectors.kafka.source import KafkaSource
 from panewise.connectors.server import check_options
@@ -36,11 +37,7 @@ _JAAS_FIELD = r"""\b(username|password)\s*=\s*(["'])((?:\\.|(?!\2)[^\\])*)\2"""
 # Settings of Java's client that librdkafka calls otherwise or, where None, has no use for.
 _JAVA_SETTINGS = {
     "max.request.size": "message.max.bytes",
-    "fetch.max.wait.ms": "fetch.wait.max.ms",
-    "ssl.truststore.location": "ssl.ca.location",
-    "ssl.truststore.certificates": "ssl.ca.pem",
-    "ssl.keystore.key": "ssl.key.pem",
-    "ssl.keystore.certificate.chain": "ssl.certificate.pem",
+    **{java: ours for ours, java in JAVA_NAMES.items()},
 } | dict.fromkeys(
     (
         *("max.poll.records", "buffer.memory", "max.block.ms", "ssl.truststore.type", "ssl.keystore.type"),

@@ -52,8 +52,20 @@ def _copied(name: str, kind: pa.DataType | None, dialect: Dialect, place: Place)
     return Formula(source if kind is None else Term("CAST", (source,), SqlType(kind), place), dialect)
 
 
+class _ByPosition(Node):
+    """What was known of the input's columns by name is lost, and no column can appear later."""
+
+    @property
+    def shape(self) -> Shape:
+        return Shape()
+
+    @property
+    def open_ended(self) -> bool:
+        return False
+
+
 @dataclass(frozen=True, eq=False)
-class Renamed(Node):
+class Renamed(_ByPosition):
     """The input's columns under other names, as a column list or an INSERT gives them."""
 
     targets: tuple[Target, ...]
@@ -76,14 +88,6 @@ class Renamed(Node):
     def needs(self, after: Needs, side: int) -> Needs:
         return EVERYTHING
 
-    @property
-    def shape(self) -> Shape:
-        return Shape()
-
-    @property
-    def open_ended(self) -> bool:
-        return False
-
     def __str__(self) -> str:
         return f"name the columns {', '.join(name for name, _ in self.targets)}"
 
@@ -102,7 +106,7 @@ def renamed(node: Node, targets: Sequence[Target], zone: str, place: Place) -> N
 
 
 @dataclass(frozen=True, eq=False)
-class Union(Node):
+class Union(_ByPosition):
     zone: str
     place: Place
 
@@ -142,14 +146,6 @@ class Union(Node):
         first, own = column_names(self.inputs[0]), column_names(self.inputs[side])
         uses = zip(own or [], map(after.use_of, first or []), strict=False)
         return (after | EVERYTHING).using((name, use) for name, use in uses if use)
-
-    @property
-    def shape(self) -> Shape:
-        return Shape()
-
-    @property
-    def open_ended(self) -> bool:
-        return False
 
     @property
     def partition_keys(self) -> tuple[str, ...]:
