@@ -71,6 +71,13 @@ class Cutter:
     def past_header(self) -> bool:
         return self._line > bool(self._learnt)
 
+    def feed_all(self, blocks: list[bytes]) -> Iterator[Parse]:
+        """As `feed` with the blocks joined, but in the middle of plain lines it copies them only once."""
+        is_plain = self.offset and not (self._is_list or self._returns) and self._skipped is None
+        if is_plain and 0 <= blocks[0].find(b"\n") <= LONGEST_RECORD - self._held:
+            return self._cut(b"".join([*self._waiting, *blocks]), last=False)
+        return self.feed(b"".join(blocks))
+
     def feed(self, block: bytes) -> Iterator[Parse]:
         if not (self.offset or self._held):
             self._returns = b"\n" not in block and b"\r" in block.rstrip(b"\r\0")
@@ -84,7 +91,7 @@ class Cutter:
             data = b"".join([*self._waiting, block])
             self._waiting, self._held = [], 0
             while len(data) > LONGEST_RECORD and (size := data.rfind(b"\n", 0, LONGEST_RECORD) + 1) > 0:
-                yield from self._pieces(data, size)  # a quote that is still open will not be closed
+                yield from self._chunks(data, size)  # a quote that is still open will not be closed
                 data = data[size:]
             block, end = data, data.find(b"\n")
             if (len(block) if end < 0 else end) >= LONGEST_RECORD:
@@ -133,7 +140,7 @@ class Cutter:
         size = 0 if self._learnt is None else len(data) if last else self._format.cut(data)
         self._waiting, self._held = [data[size:]] if size < len(data) else [], len(data) - size
         if size or (starting and self._learnt is not None):
-            yield from self._pieces(data, size)
+            yield from self._chunks(data, size)
 
     def _begin(self, data: bytes) -> bytes:
         for magic, cause in _NOT_TEXT.items():
@@ -148,11 +155,11 @@ class Cutter:
         self.offset, self._line = self.offset + start, self._line + count_lines(data, start)
         return data[start:]
 
-    def _pieces(self, data: bytes, size: int) -> Iterator[Parse]:
+    def _chunks(self, data: bytes, size: int) -> Iterator[Parse]:
         lines = count_lines(data, size)
         if lines > _MOST_LINES and (half := self._format.cut(data[: size // 2])):
-            yield from self._pieces(data[:half], half)
-            yield from self._pieces(data[half:size], size - half)
+            yield from self._chunks(data[:half], half)
+            yield from self._chunks(data[half:size], size - half)
             return
         unit, first = self._unit, self._line + 1
         self.offset, self._line = self.offset + size, self._line + lines

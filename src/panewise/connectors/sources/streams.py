@@ -53,7 +53,7 @@ class StreamSource(Source):
                 arrivals.weigh_by(len)
                 arrivals.pull(blocks, transcoder(self._options.encoding))
                 for group in arrivals.groups(control.stop, 0 if self.live else _LINGER_S):
-                    yield from map(RawChunk, cutter.feed(b"".join(group)))
+                    yield from map(RawChunk, cutter.feed_all(group))
         except ConnectionResetError:  # nothing more can come, so the windows close as they do after a farewell
             control.notice(f"{self._name} broke off the connection; the last rows that it sent may be missing.")
         except (OSError, UnicodeError) as error:

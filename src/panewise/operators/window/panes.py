@@ -11,6 +11,7 @@ from panewise.columns.schema import Schema
 from panewise.kernels import tape
 from panewise.kernels.panes.cells import CELL, HEAD, KEY, Panes, rehash
 from panewise.kernels.panes.rows import run
+from panewise.kernels.peeking import pane_cells
 from panewise.operators.accumulators.objects import Failure
 from panewise.operators.contract import Answer, Batch, OperatorMetrics
 from panewise.operators.overflow import reject_result
@@ -213,8 +214,6 @@ class PaneWindows(TapedOperator):
         at["restoring"] = 0
 
     def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
-        from panewise.kernels.peeking import pane_cells
-
         if (key := self._keys.find(keys)) is None:
             return None
         panes, at = self._panes, self._panes.at

@@ -16,7 +16,7 @@ from panewise.columns.single_rows import datetime_maker
 from panewise.columns.values import text_column
 from panewise.columns.widening import cast
 from panewise.errors import FunctionError
-from panewise.kernels import tape
+from panewise.kernels import peeking, tape
 from panewise.operators.accumulators.accumulator_set import AccumulatorSet, Totals
 from panewise.operators.accumulators.base import Recording
 from panewise.operators.accumulators.objects import Failure
@@ -178,8 +178,6 @@ class TapedOperator(Operator):
         self, items: Ints, after: int, most: int, rows: pa.RecordBatch | None = None
     ) -> tuple[Ints, dict[str, list[Any]]]:
         """The numbers and aggregates of `most` windows at most, from items as `peeking.record_windows` takes them."""
-        from panewise.kernels import peeking
-
         spare, spare_key = int(self._tape.at["slots"]), len(self._keys)
         merges, steps = np.empty((2, 4 * len(items) + most, 3), np.int32)
         out = np.empty(2 + most, np.int64)

@@ -48,12 +48,12 @@ class SplitInput(Input):
 
     _source: Any
 
-    def _pieces(self, split: Sequence[Any]) -> Iterator[RawChunk]:
+    def _chunks(self, split: Sequence[Any]) -> Iterator[RawChunk]:
         return Split(split[0], self._source.options, *split[1:]).read(self._required)
 
     def _numbered(self, split: Sequence[Any]) -> Iterator[tuple[Parsed, int]]:
         first = 0
-        for raw_chunk in self._pieces(split):
+        for raw_chunk in self._chunks(split):
             if raw_chunk.parse:
                 yield (parsed := raw_chunk.parse()), first
                 first += len(parsed.rows)
@@ -172,7 +172,7 @@ def _splits_of(options: Any, required: RequiredColumns, size: int, path: str) ->
 class MemoryInput(FilesInput):
     """A frame or a list, which travels with the job and is read by one task."""
 
-    def _pieces(self, split: Sequence[Any]) -> Iterator[RawChunk]:
+    def _chunks(self, split: Sequence[Any]) -> Iterator[RawChunk]:
         yield from self._source.read(self._required, None, Control())
 
     def _files(self) -> list[list[Any]]:
