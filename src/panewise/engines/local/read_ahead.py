@@ -24,13 +24,17 @@ class Arrival(NamedTuple):
 
 
 class ReadAhead:
-    """One thread reads each source; a shared pool parses. Chunks come out in the order they were read."""
+    """One thread reads each source; a shared pool parses. Chunks come out in the order they were read.
+
+    The pool leaves a core to the driver, which is most often what a job waits for, and which parses when it has to wait.
+    """
 
     def __init__(self, flow: Dataflow, threads: int, control: Control) -> None:
         self._flow = flow
         self._control = Control(notice=control.notice)
         self._ahead = min(threads, _MOST_PARSERS) + 2
-        self._pool = ThreadPoolExecutor(min(threads, _MOST_PARSERS), "panewise-parse")
+        self._pool = ThreadPoolExecutor(min(max(threads - 1, 1), _MOST_PARSERS), "panewise-parse")
+        self._unparsed: deque[Arrival] = deque()
         self._changed = threading.Condition()
         self._in_hand: SourceState | None = None  # whose chunk the driver is working on
         self._queues: dict[SourceState, deque[Arrival]] = {source: deque() for source in flow.sources}
@@ -47,12 +51,28 @@ class ReadAhead:
         try:
             control = replace(self._control, first_time=first_time_for(self._flow.plan, source.step))
             for raw_chunk in source.source.read(source.step.required, source.position, control):
-                if not self._put(Arrival(source, raw_chunk, self._pool.submit(source.prepare, raw_chunk))):
+                arrival = Arrival(source, raw_chunk, Future())
+                self._unparsed.append(arrival)
+                self._pool.submit(self._parse_next)
+                if not self._put(arrival):
                     return
             last.set_result([])
         except BaseException as error:
             last.set_exception(error)
         self._put(Arrival(source, None, last))
+
+    def _parse_next(self) -> bool:
+        """Parse the oldest chunk that no thread has begun, if there is one."""
+        try:
+            source, raw_chunk, prepared = self._unparsed.popleft()
+        except IndexError:
+            return False
+        assert raw_chunk is not None
+        try:
+            prepared.set_result(source.prepare(raw_chunk))
+        except Exception as error:
+            prepared.set_exception(error)
+        return True
 
     def _put(self, arrival: Arrival) -> bool:
         queue = self._queues[arrival.source]
@@ -83,7 +103,10 @@ class ReadAhead:
             queue = self._changed.wait_for(ready, timeout_s)
             self._in_hand = queue[0].source if queue else None
             self._changed.notify_all()
-            return queue.popleft() if queue else None
+            arrival = queue.popleft() if queue else None
+        while arrival and not arrival.prepared.done() and self._parse_next():
+            pass
+        return arrival
 
     def close(self) -> None:
         with self._changed:
