@@ -1,5 +1,7 @@
 """State on disk, key groups on threads, and state that is freed: none of them changes a result."""
 
+import threading
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -102,6 +104,43 @@ def test_results_do_not_depend_on_threads(job):
         return rows.sort_by([(name, "ascending") for name in rows.column_names]), len(rejects), stream.summary.counted
 
     assert results(6) == results(1)
+
+
+@pytest.mark.parametrize("where", ["TRUE", "100 / CAST(i % 7001 AS INT) <> 7", "i % 40000 < 3"])
+def test_expressions_on_threads_keep_and_reject_the_same_rows(where, monkeypatch):
+    monkeypatch.setattr("panewise.expr.parallel._LEAST_NS", 1)
+    value = "CAST(REGEXP_EXTRACT(k, '([0-9]*[1-9])$', 1) AS INT) / CAST(i % 5003 AS INT)"
+    query = f"SELECT i, {value} AS n FROM t WHERE {where}"
+
+    def results(threads):
+        rejects = []
+        stream = sql(query, t=read(time="ts", watermark="1h")).configure(threads=threads, rejects=rejects.append)
+        running = stream.start(ManualClock())
+        given = [row for rows in events(120_000, 3000).to_batches(40_000) for row in running.push(rows)]
+        return given + running.close(), rejects, running.summary.filtered
+
+    assert results(3) == results(1)
+    assert results(3)[1]
+
+
+def test_a_users_function_in_sql_is_called_on_one_thread(monkeypatch):
+    monkeypatch.setattr("panewise.expr.parallel._LEAST_NS", 1)
+
+    def thread_of(value: int) -> int:
+        return threading.get_ident()
+
+    stream = sql("SELECT thread_of(v) AS thread FROM t", t=read(), functions={"thread_of": thread_of})
+    running = stream.configure(threads=4).start(ManualClock())
+    given = [row for rows in events(60_000, 3).to_batches(20_000) for row in running.push(rows)]
+    assert {row["thread"] for row in given} == {threading.get_ident()}
+
+
+def test_filtered_distinct_counts_of_many_rows():
+    table = events(50_000, 5)
+    query = "SELECT k, COUNT(DISTINCT i % 977) FILTER (WHERE v < 2) AS n FROM t GROUP BY k"
+    kept = [row for row in table.to_pylist() if row["v"] < 2]
+    wanted = {key: len({row["i"] % 977 for row in kept if row["k"] == key}) for key in set(table["k"].to_pylist())}
+    assert {row["k"]: row["n"] for row in sql(query, t=table)} == wanted
 
 
 @pytest.mark.parametrize("job", ["panes", "late panes", "sessions", "trailing"])

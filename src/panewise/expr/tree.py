@@ -226,6 +226,8 @@ class SpecialForm(Call):
     Its `compute` takes the Frame, and then the arguments themselves.
     """
 
+    is_users: bool = False  # whether it runs a user's code, which is never called on two threads at once
+
     def _computed(self, frame: Frame) -> Vector:
         result = self.compute(frame, *self.args)
         return _spread(result, frame.length) if result.constant or result.length != frame.length else result

@@ -68,6 +68,17 @@ def play(
     return len(steps), 0
 
 
+@kernel
+def drop_empty(steps: Int32s, offsets: Ints, kept: Int32s) -> int:
+    """Copy the steps, without those that add a row with no values. It has no branch that the rows could mislead."""
+    count = 0
+    for line in range(len(steps)):
+        what, argument = steps[line, 0], steps[line, 2]
+        kept[count, 0], kept[count, 1], kept[count, 2] = what, steps[line, 1], argument
+        count += offsets[argument] < offsets[argument + 1] if what == ADD else 1
+    return count
+
+
 @step
 def _home(which: int, value: int, bits: int) -> int:
     """It differs from bag to bag, so that going through one does not crowd a part of another."""

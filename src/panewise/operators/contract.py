@@ -175,6 +175,7 @@ class OperatorContext:
     stop: threading.Event = field(default_factory=threading.Event)  # set when the job is to stop: give up waiting
     table: "TableReader | None" = None  # for a lookup
     required: RequiredColumns = EVERYTHING  # of its results; it may leave the other columns null
+    threads: int = 1  # the job's
 
     def keyed_state(self, key_types: Sequence[pa.DataType]) -> "KeyedState":
         """Keys, rows, timers and a time to live, with their snapshot."""

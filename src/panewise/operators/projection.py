@@ -13,8 +13,9 @@ from panewise.columns.scope import Scope
 from panewise.columns.single_rows import CLASSES, Values
 from panewise.columns.types import TEXT
 from panewise.errors import InputError
-from panewise.expr.evaluator import evaluate, holds
+from panewise.expr.evaluator import holds
 from panewise.expr.expression import Expression, bind_condition
+from panewise.expr.parallel import ParallelEvaluator
 from panewise.expr.texts import picked
 from panewise.expr.tree import ColumnRef, Expr
 from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorContext, RowTaker
@@ -95,6 +96,7 @@ class ComputeOperator(Operator):
         self._projection, self._context = projection, context
         self._schema = pa.schema([field.arrow for field in projection.fields])
         self._nothing = empty_rows(self._schema)
+        self._evaluator = ParallelEvaluator(projection.computed, projection.where, context.threads)
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
         projection, rows, count = self._projection, batch.rows, len(batch.times)
@@ -148,7 +150,7 @@ class ComputeOperator(Operator):
             raised[row] = function, error
 
         on_error = note if metrics.rejects_errors else report
-        result = evaluate(self._projection.computed, batch.rows, batch.now, where, batch.row_watermarks, on_error)
+        result = self._evaluator.evaluate(batch.rows, batch.now, where, batch.row_watermarks, on_error)
         if result.kept is not None:
             metrics.filtered += len(batch) - len(result.kept) - len(result.failed)
         if len(result.failed):

@@ -105,7 +105,7 @@ class DeclaredReader(Reader):
         return self._other(draft, findings)
 
     def _whole(self, draft: Draft, numbers: pa.Array, findings: Findings) -> pa.Array:
-        if numbers.type == pa.null():
+        if numbers.type == pa.null() or numbers.type == self._kind:
             return numbers.cast(self._kind)
         limits, valid = np.iinfo(str(self._kind)), valid_of(numbers)
         values = values_of(numbers, np.int64 if numbers.type == pa.int64() else np.float64)

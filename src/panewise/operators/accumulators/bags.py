@@ -15,6 +15,7 @@ from panewise.state.encoding import Values, from_words, is_flat, is_word, to_wor
 from panewise.state.keys import Dictionary
 
 _Rows = tuple[Ints, Ints, Ints]  # offsets, values and counts
+_MANY_STEPS = 1024
 _BUCKET_BIAS = 1 << 40  # above any bucket's size, so that the sign of a word can be that of the value
 _INFINITE, _NOT_A_NUMBER = 2 * _BUCKET_BIAS, 3 * _BUCKET_BIAS
 
@@ -75,9 +76,13 @@ class Distinct(BagAccumulator):
 
     def play(self, tape: Recording, rows: _Rows) -> Ints:
         self._sets = self._sets._replace(sets=grown(self._sets.sets, 2 * max(tape.slots, tape.keys)))
-        results, line = np.zeros(tape.results, np.int64), 0
-        while line < len(tape.steps):
-            line, needed = sets.play(self._sets, tape.steps, line, *rows, results)
+        results, line, steps = np.zeros(tape.results, np.int64), 0, tape.steps
+        offsets, values, _ = rows
+        if len(values) < len(offsets) - 1 and len(steps) > _MANY_STEPS:  # as under a FILTER
+            kept = np.empty_like(steps)
+            steps = kept[: sets.drop_empty(steps, offsets, kept)]
+        while line < len(steps):
+            line, needed = sets.play(self._sets, steps, line, *rows, results)
             if needed:
                 end = int(self._sets.at["end"])
                 self._sets = self._sets._replace(entries=grown(self._sets.entries, end + needed, end, 4))

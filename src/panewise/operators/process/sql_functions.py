@@ -110,7 +110,7 @@ class PythonFunction(Function):
         if kind == pa.timestamp("us") and any(is_instant(value.type) for value in values):
             kind = pa.timestamp("us", call.zone)
         compute = partial(self._compute, kind, call.zone, wanted)
-        return SpecialForm(type=kind, compute=compute, args=tuple(values), cost=COSTLY)
+        return SpecialForm(type=kind, compute=compute, args=tuple(values), cost=COSTLY, is_users=True)
 
     def _type_for(self, values: Sequence[Expr], wanted: Sequence[Annotation]) -> pa.DataType:
         """What a column's annotation leaves open: the type that the function gives for no rows, or else DOUBLE."""

@@ -11,7 +11,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from importlib.util import find_spec
 from itertools import repeat
-from operator import is_
+from operator import add, is_
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,7 +61,7 @@ def values_from(column: pa.Array) -> list[Any]:
                 return micros.tolist()  # type: ignore[no-any-return]
             zone, elapsed = tzinfo_of(kind.tz), micros.view("timedelta64[us]").tolist()
             if zone and not column.null_count:
-                readings = map(EPOCH.replace(tzinfo=zone).__add__, elapsed)  # of a clock that shows UTC
+                readings = map(add, repeat(EPOCH.replace(tzinfo=zone)), elapsed)  # of a clock that shows UTC
                 return list(readings if kind.tz == "UTC" else map(zone.fromutc, readings))
             return [None if since is None else (EPOCH + since).astimezone(zone) for since in elapsed]
     if len(column) >= _MANY and is_text(kind) and not column.null_count:

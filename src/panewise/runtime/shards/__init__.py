@@ -38,7 +38,9 @@ def builder(plan: PhysicalPlan, settings: Settings, control: Control, tables: Ma
     def budgeted(step: BoundStep, metrics: OperatorMetrics) -> Operator:
         node = step.node
         operator = step.make(
-            OperatorContext(metrics, is_live(node), control.stop, tables.get(node), plan.required[node])
+            OperatorContext(
+                metrics, is_live(node), control.stop, tables.get(node), plan.required[node], settings.threads
+            )
         )
         operator.keep_within(max(budget, _LEAST_BUDGET))
         return operator
