@@ -7,8 +7,19 @@ from pathlib import Path
 
 import pytest
 from support import stored_functions as own
-from support.stored_jobs import CUT, FIXTURES, MEASURES, ROWS, append, append_as_recorded, keyed, output, run
-from support.stored_queries import BOUNDS, HOPS, MINUTE, minutes, query, sales
+from support.stored_jobs import (
+    CUT,
+    FIXTURES,
+    MEASURES,
+    ROWS,
+    append,
+    append_as_recorded,
+    keyed,
+    output,
+    run,
+    write_finite_tables,
+)
+from support.stored_queries import BOUNDS, HOPS, MINUTE, finite_interval, minutes, query, sales
 
 from panewise import Session, Sliding, Trailing, Tumbling, agg, read, triggers
 from panewise.errors import CheckpointError
@@ -121,6 +132,19 @@ def test_a_changed_filter_needs_a_word():
 def test_state_that_the_wording_cannot_place_is_not_given_up():
     with pytest.raises(CheckpointError, match="resume it once as it was"):
         resumed("own-aggregate", sliding, accept_changes=True)
+
+
+def test_a_finite_join_on_times_resumes_once_its_table_has_no_watermark():
+    shutil.copytree(REPLANNED / "finite-interval", ".", dirs_exist_ok=True)
+    write_finite_tables()
+    before = output()
+    with pytest.raises(CheckpointError, match="take the watermark off"):
+        finite_interval().configure(checkpoint="checkpoint").write("out/", "jsonl")
+    finite_interval("").configure(checkpoint="checkpoint", rejects=print).write("out/", "jsonl")
+    found = output()
+    shutil.rmtree("out")
+    finite_interval("").configure(rejects=print).write("out/", "jsonl")
+    assert found == output() and 0 < len(before) < len(found)
 
 
 def purged_top():

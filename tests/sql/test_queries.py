@@ -280,3 +280,9 @@ def test_an_empty_table_gives_no_rows():
     for text, _ in CASES.values():
         if "names" not in text and "VALUES" not in text:
             assert rows(text, t=[]) == []
+
+
+def test_finite_tables_with_only_the_default_watermark_are_joined_in_any_order():
+    views, clicks = events((0, "a", 1), (100, "a", 2)), events((101, "a", 20), (1, "a", 10))
+    query = "SELECT v.v, c.v FROM v JOIN c ON v.k = c.k AND c.ts BETWEEN v.ts AND v.ts + INTERVAL '5' SECOND"
+    assert rows(query, watermark="1s", v=views, c=clicks) == [(1, 10), (2, 20)]

@@ -143,6 +143,11 @@ def append(start, stop):
             file.write((headers[name] if start == 0 else "") + "".join(added[name]))
 
 
+def write_finite_tables():
+    for name, rows in {"t.jsonl": range(ROWS), "u.jsonl": range(ROWS - 2, 0, -7)}.items():
+        Path(name).write_text("".join(json.dumps(sale(row)) + "\n" for row in rows))
+
+
 def append_as_recorded(name):
     """Write the input that a job had read when its checkpoint was recorded."""
     if name in ("journal", "threads"):

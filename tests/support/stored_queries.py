@@ -212,3 +212,18 @@ SQL = {
         INSERT INTO results SELECT shop, window_end, COUNT(*) FROM {MINUTE} GROUP BY {BOUNDS}, shop"""
     ),
 }
+
+
+def finite_interval(table_watermark=", WATERMARK FOR ts AS ts"):
+    """Two finite tables, of which the second is in no order. The first release joined each row with the whole of it."""
+    columns, options = "ts TIMESTAMP(3), shop STRING, qty INT", "'connector' = 'filesystem', 'format' = 'json'"
+    return sql(
+        f"""CREATE TABLE t ({columns}, WATERMARK FOR ts AS ts - INTERVAL '3' SECOND)
+        WITH ({options}, 'path' = 't.jsonl');
+        CREATE TABLE u ({columns} {table_watermark}) WITH ({options}, 'path' = 'u.jsonl');
+        WITH pairs AS (
+            SELECT t.ts, u.qty FROM t JOIN u ON t.shop = u.shop AND t.ts BETWEEN u.ts AND u.ts + INTERVAL '30' SECOND
+        )
+        SELECT window_end, COUNT(*) AS n, SUM(qty) AS total
+        FROM TUMBLE(TABLE pairs, DESCRIPTOR(ts), INTERVAL '10' SECOND) GROUP BY {BOUNDS}"""
+    )

@@ -9,7 +9,7 @@ import pyarrow as pa
 from panewise.columns.changes import OP_FIELD
 from panewise.columns.required import RequiredColumns
 from panewise.columns.schema import Field, Schema, schema_from
-from panewise.plan.joins import Join, LookupJoin
+from panewise.plan.joins import IntervalJoin, Join, LookupJoin
 from panewise.plan.node import Node, Scan, required_columns, scans, walk
 from panewise.plan.window import Window
 from panewise.planner.description import described
@@ -96,7 +96,10 @@ def _lookup_of_format_1(step: Json, node: LookupJoin) -> Json:
 
 
 def require_same_job(manifest: Json, root: Node, steps: list[str], what: str) -> None:
-    require_same_steps(_reworded(manifest, steps, root), steps, what, "resume it once as it was and then edit it")
+    way_out = "resume it once as it was and then edit it"
+    if any(isinstance(node, IntervalJoin) for node in walk(root)):
+        way_out = "take the watermark off the joined table, which release 0.1.0 read whole"
+    require_same_steps(_reworded(manifest, steps, root), steps, what, way_out)
 
 
 def _written(plan: PhysicalPlan) -> dict[Node, Node | None]:

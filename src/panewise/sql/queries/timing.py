@@ -60,9 +60,9 @@ class Timing:
         return bool(declared and (declared.column or "").casefold() == time[1].casefold())
 
     def takes_default(self, node: Node, time: Reference) -> bool:
-        """Whether a column of a table with no watermark of its own would be given the default one."""
+        """Whether a column of a live table with no watermark of its own would be given the default one."""
         declares = any(self.tables.get(step) for step in walk(node))
-        return self.has_default and not declares and self._at_table(node, time) is not None
+        return is_live(node) and self.has_default and not declares and self._at_table(node, time) is not None
 
     def stamped(self, node: Node, time: Reference, place: Place) -> Node:
         """The same rows, timed by a column."""
