@@ -176,3 +176,18 @@ assert len(panewise.sql({common!r}, t={str(path)!r}).to_arrow()) == 1 and "duckd
 assert len(panewise.sql("SELECT MD5(k) FROM t", t={str(path)!r}).to_arrow()) == 1 and "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_hash_codes_are_those_of_flink():
+    given = [("", 0, 0), ("hello world!", -7, -5 * 10**9), ("polygenelubricants", 2**31 - 1, 5 * 10**9)]
+    given += [("上海😀 a longer text", None, -1), (None, 1, 1)]
+    table = [dict(zip("sib", row, strict=True)) for row in given]
+    assert rows("SELECT HASH_CODE(s), HASH_CODE(CAST(i AS INT)), HASH_CODE(b) FROM t", t=table) == [
+        (0, 0, 0),
+        (217287203, -7, 705032702),
+        (-(2**31), 2**31 - 1, 705032705),
+        (2121131061, None, 0),
+        (None, 1, 1),
+    ]
+    constants = "HASH_CODE(-7), HASH_CODE(CAST(-1 AS BIGINT)), HASH_CODE(1.5E0), HASH_CODE('hello world')"
+    assert rows(f"SELECT {constants} FROM t", t=table[:1]) == [(-7, 0, 1073217536, 1794106052)]

@@ -5,6 +5,7 @@ import random
 import time
 from decimal import Decimal
 
+import numpy as np
 import pytest
 from support.command import launch, rows_in
 from support.querying import at, events, live, plain, rows
@@ -123,6 +124,28 @@ def test_a_key_with_too_many_partial_matches_costs_the_others_nothing(pattern):
 def test_mistakes(text, words):
     with pytest.raises(UsageError, match=words):
         rows(text, t=events((1, "a", 1)))
+
+
+@pytest.mark.parametrize("within", ["", "WITHIN INTERVAL '40' SECOND"])
+@pytest.mark.parametrize("pattern", ["A B+ C", "A B*? C", "A B{3,25} C", "A+? B{2,} C", "A B? C+?"])
+def test_long_matches_are_the_same_in_leaps_as_row_by_row(pattern, within, monkeypatch):
+    rng = np.random.default_rng(len(pattern + within))
+    table = events(
+        *zip(range(900), rng.choice(["a", "b"], 900).tolist(), rng.integers(0, 40, 900).tolist(), strict=True)
+    )
+    text = f"""SELECT * FROM t MATCH_RECOGNIZE (
+        PARTITION BY k ORDER BY ts
+        MEASURES FIRST(A.ts) AS began, COUNT(B.v) AS n, SUM(B.v) AS total, MATCH_ROWTIME() AS ended
+        PATTERN ({pattern}) {within}
+        DEFINE A AS A.v < 5, B AS B.v > LAST(A.v) AND SUM(B.v) < 700, C AS C.v <= A.v OR COUNT(B.v) = 20)"""
+
+    def matches():
+        job = live(text)
+        return [match for start in range(0, 900, 130) for match in job.push(table[start : start + 130])] + job.close()
+
+    in_leaps = matches()
+    monkeypatch.setattr("panewise.operators.match.search._LEAP_ROWS", 0)
+    assert in_leaps == matches() != []
 
 
 RISING = query(

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Ints
 from panewise.expr.evaluator import Evaluated, evaluate
-from panewise.expr.tree import Expr, OnError, SpecialForm
+from panewise.expr.tree import Expr, OnError
 
 _LEAST_NS = 2_000_000  # of work, for a thread to be worth waking
 _LEAST_ROWS = 4096
@@ -21,8 +21,7 @@ class ParallelEvaluator:
     """Gives each thread a stretch of the rows, if the last batch's cost says that it pays."""
 
     def __init__(self, values: Sequence[Expr], where: Expr | None, threads: int) -> None:
-        parts = (part for whole in (*values, where) if whole for part in whole.walk())
-        self._threads = 1 if any(isinstance(part, SpecialForm) and part.is_users for part in parts) else threads
+        self._threads = 1 if any(part and part.calls_user for part in (*values, where)) else threads
         self._values, self._pool, self._row_ns = values, ThreadPoolExecutor(threads, "panewise-compute"), 0.0
 
     def evaluate(

@@ -132,6 +132,11 @@ class Expr:
         """The indices of the columns that it reads."""
         return frozenset(part.index for part in self.walk() if isinstance(part, ColumnRef))
 
+    @property
+    def calls_user(self) -> bool:
+        """Whether a part runs a user's code, which must not be called on a guess, nor on two threads at once."""
+        return any(isinstance(part, SpecialForm) and part.is_users for part in self.walk())
+
     def __str__(self) -> str:
         return str(self.term)
 
@@ -226,7 +231,7 @@ class SpecialForm(Call):
     Its `compute` takes the Frame, and then the arguments themselves.
     """
 
-    is_users: bool = False  # whether it runs a user's code, which is never called on two threads at once
+    is_users: bool = False
 
     def _computed(self, frame: Frame) -> Vector:
         result = self.compute(frame, *self.args)

@@ -187,3 +187,21 @@ def read_digits(offsets: Ints, data: Bytes, scale: int, whole: bool, words: Ints
             low, high = ~low + np.uint64(1), ~high + np.uint64(1 if low == 0 else 0)
         words[row, 0], words[row, 1] = low, high
         verdicts[row] = NOT_A_NUMBER if not good or read < end else TOO_LONG if significant > 38 else NUMBER
+
+
+@kernel
+def java_hashes(offsets: Ints, data: Bytes, hashes: Ints) -> None:
+    """Java's hash of each text, in the low 32 bits. It is taken of UTF-16, where some characters are two units."""
+    for row in range(len(hashes)):
+        at, end = bounds(offsets, row)
+        digest = 0
+        while at < end:
+            lead = int(data[at])
+            size = 1 if lead < 0x80 else 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
+            point = lead if size == 1 else lead & 0x7F >> size
+            for following in range(at + 1, min(at + size, end)):
+                point = point << 6 | data[following] & 0x3F
+            if size == 4:
+                digest, point = 31 * digest + 0xD7C0 + (point >> 10), 0xDC00 + (point & 0x3FF)
+            digest, at = 31 * digest + point, at + size
+        hashes[row] = digest

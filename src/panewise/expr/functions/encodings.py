@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import binary_column
+from panewise.columns.arrays import AnyArray, binary_column, bytes_of
 from panewise.columns.types import is_list
 from panewise.expr.casts import cast
-from panewise.expr.datatypes import BIGINT, BYTES, DOUBLE, NULL, TEXT
+from panewise.expr.datatypes import BIGINT, BYTES, DOUBLE, INT, NULL, TEXT
 from panewise.expr.duck import by_duckdb
 from panewise.expr.functions.logic import first_present
 from panewise.expr.functions.numbers import number_of, rounded
 from panewise.expr.functions.registry import CallSite, function, template, whole_constant
 from panewise.expr.terms import SqlType
 from panewise.expr.texts import joined
-from panewise.expr.tree import COSTLY, Expr, Frame, SpecialForm, called, constant
-from panewise.expr.vectors import Vector, from_arrow
+from panewise.expr.tree import COSTLY, Expr, Frame, SpecialForm, called, constant, mapped
+from panewise.expr.vectors import Vector, from_arrow, from_numpy
 
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 _UUID = np.frombuffer(b"xxxxxxxx-xxxx-4xxx-axxx-xxxxxxxxxxxx", np.uint8)
@@ -58,6 +58,28 @@ def _sha2(call: CallSite, text: Expr, size: Expr | None = None) -> Expr:
     if bits == 256:
         return by_duckdb(TEXT, "sha256({0})", text)
     return _each(TEXT, lambda data: hashlib.new(f"sha{bits}", data).hexdigest().encode(), cast(text, BYTES))
+
+
+@function("HASH_CODE", "a")
+def _hash_code(call: CallSite, value: Expr) -> Expr:
+    """Java's. Flink takes the absolute value of a text's."""
+
+    def of_texts(texts: Vector) -> Vector:
+        from panewise.kernels.text import java_hashes
+
+        hashes = np.empty(texts.length, np.int64)
+        java_hashes(*bytes_of(texts.array), hashes)
+        return from_numpy(abs(hashes.astype(np.int32)), INT, texts.valid)
+
+    def of_numbers(numbers: AnyArray) -> AnyArray:
+        words = numbers.view(f"i{numbers.itemsize}")
+        return (words ^ words >> 32 if numbers.itemsize == 8 and value.bits == 64 else words).astype(np.int32)
+
+    if value.type in (TEXT, NULL):
+        return called(INT, of_texts, cast(value, TEXT))
+    if pa.types.is_integer(value.type) or pa.types.is_floating(value.type):
+        return mapped(INT, of_numbers, value)
+    raise call.term.place.error("HASH_CODE takes text, an integer or a float. CAST other values to STRING.")
 
 
 @function("HEX", "a")

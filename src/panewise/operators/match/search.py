@@ -16,11 +16,14 @@ from panewise.kernels.matching import COUNTS, MATCHED, NEXT, SPOILT, START, VARI
 from panewise.operators.match.pattern import MOST_PARTIAL_MATCHES, BoundPattern
 from panewise.operators.match.ranges import Ranges
 from panewise.windows.aggregates import Measure
-from panewise.windows.grid import NEVER
+from panewise.windows.grid import FOREVER, NEVER
 
 _SKIPS = {"PAST LAST ROW": kernel.PAST_LAST_ROW, "TO NEXT ROW": kernel.TO_NEXT_ROW}
 _SKIPS |= {"TO FIRST": kernel.TO_FIRST, "TO LAST": kernel.TO_LAST}
 _MOST_AT_ONCE = 1 << 19  # partial matches
+_ROUNDS_BEFORE_LEAP = 4
+_LEAP_ROWS = 4096  # tried in one round
+_LEAP_GROWTH = 8  # a leap is at most so many times the rows that a partial match has
 
 
 class Automaton:
@@ -43,6 +46,7 @@ class Automaton:
         ]
         places = [self.looking_back.index(index) if index in self.looking_back else -1 for index in range(self.size)]
         self.places = frozen(np.array(places))
+        self.leaps = not any(condition and condition.calls_user for condition in bound.conditions)
         # For each variable, the last that may have to look at a row once this one has enough.
         self.reach = np.array(
             [min([later for later in required if later > index] or [self.size]) for index in range(self.size)]
@@ -127,24 +131,52 @@ class Search:
         """Advance partial matches as far as the rows go. Gives those that await a row after the time `until`."""
         automaton, key_ends = self._automaton, frozen(self._edges[1:][self.key_of])
         outcome, within = (self.fates, self.ended), self._bound.pattern.within_ms or 0
-        pending, all_parked = [partials], [partials[:0]]
+        pending, all_parked, rounds = [partials], [partials[:0]], 0
         while pending:
-            partials = pending.pop()
+            partials, rounds = pending.pop(), rounds + 1
             parked = np.empty_like(partials)
             going, waiting = kernel.sift(partials, key_ends, self.times, within, until, *outcome, parked)
             if waiting:
                 all_parked.append(parked[:waiting].copy())
             if going:
-                partials, into = (
-                    frozen(partials[:going]),
-                    np.empty((going * automaton.size, partials.shape[1]), np.int64),
-                )
-                truths = frozen(self._of_rows), frozen(self._truths_for(partials)), automaton.places
-                count = kernel.advance(
-                    partials, automaton.quantifiers, *truths, self.times, *outcome, self.matches, into
-                )
-                pending += self._within_limits(into[:count]) if count > going else [into[:count]]
+                partials = partials[:going]
+                if automaton.leaps and rounds % _ROUNDS_BEFORE_LEAP == 0 and going * _ROUNDS_BEFORE_LEAP < _LEAP_ROWS:
+                    self._leap(partials, key_ends, _LEAP_ROWS // going)
+                advanced = self._advanced(partials, self._truths_for(partials), *outcome, self.matches)
+                pending += self._within_limits(advanced) if len(advanced) > going else [advanced]
         return np.concatenate(all_parked)
+
+    def _advanced(self, partials: Ints, truths: Bytes, fates: Bytes, ended: Ints, matches: Ints) -> Ints:
+        automaton = self._automaton
+        into = np.empty((len(partials) * automaton.size, partials.shape[1]), np.int64)
+        rules = automaton.quantifiers, frozen(self._of_rows), frozen(truths), automaton.places
+        return into[: kernel.advance(frozen(partials), *rules, self.times, fates, ended, matches, into)]
+
+    def _leap(self, partials: Ints, key_ends: Ints, most: int) -> None:
+        """A round costs much the same for a few partial matches as for thousands, and a long match takes many rounds.
+
+        So suppose that each goes on in its variable, try all of those steps in one round, and move it up to the first
+        at which anything else happens. One that shares its first row with others has to keep in step with them.
+        """
+        starts, nexts, variables = partials[:, START], partials[:, NEXT], partials[:, VARIABLE]
+        lengths = np.minimum(np.minimum(key_ends[starts] - nexts - 1, _LEAP_GROWTH * (nexts - starts)), most)
+        shared = np.flatnonzero(starts[1:] == starts[:-1])
+        lengths[shared] = lengths[shared + 1] = 0
+        owners, firsts = np.arange(len(partials)).repeat(lengths), lengths.cumsum() - lengths
+        supposed, each = partials[owners], np.arange(len(owners))
+        supposed[:, NEXT] += each - firsts[owners]
+        supposed[each, COUNTS + variables[owners]] += each - firsts[owners]
+        lasted = self.times[supposed[:, NEXT] + 1] - self.times[supposed[:, START]]
+        in_time = lasted < (self._bound.pattern.within_ms or FOREVER)
+        truths, supposed[:, START] = self._truths_for(supposed), each
+        fates = np.zeros(len(each), np.uint8)
+        after = self._advanced(supposed, truths, fates, np.empty_like(each), np.empty_like(supposed))
+        stays = np.bincount(after[:, START], minlength=len(each)) == 1
+        stays[after[after[:, VARIABLE] != supposed[after[:, START], VARIABLE], START]] = False
+        turns = np.append(np.flatnonzero(~(stays & in_time & (fates == kernel.DEAD))), len(each))
+        leaps = np.minimum(turns[turns.searchsorted(firsts)] - firsts, lengths)
+        partials[:, NEXT] += leaps
+        partials[np.arange(len(partials)), COUNTS + variables] += leaps
 
     def _within_limits(self, partials: Ints) -> list[Ints]:
         """Partial matches that have branched, in parts of bounded size, without the keys that have too many."""
