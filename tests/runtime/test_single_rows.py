@@ -41,6 +41,21 @@ STREAMS = {
     "twice": lambda rows: (
         rows.window(Trailing("100ms")).aggregate(n=agg.count()).window(Tumbling("1s")).aggregate(most=agg.max("n"))
     ),
+    "lambda filter": lambda rows: (
+        rows.filter(lambda row: row["y"] and 6 / (row["y"] - 3) < 0).window(Tumbling("1s")).aggregate(n=agg.count())
+    ),
+    "lambda map": lambda rows: (
+        rows.map(lambda row: {**row, "z": len(str(row["x"])) if row["y"] != 3 else row["y"] / 2})
+        .key_by("k")
+        .window(Trailing("300ms", at_once=True))
+        .aggregate(total=agg.sum("z"))
+    ),
+    "lambda key": lambda rows: (
+        rows.key_by(own=lambda row: row["k"] and row["k"].upper())
+        .window(Tumbling("1s"))
+        .aggregate(most=agg.max(lambda row: row["ts"].microsecond))
+    ),
+    "lambda last": lambda rows: rows.map(lambda row: {"ts": row["ts"], "k": row["k"]} if row["k"] else {"y": row["y"]}),
     "plain": lambda rows: rows.select("ts", "k", double="x * 2"),
 }
 
@@ -63,7 +78,7 @@ def events(seed, spell, count=200):
 
 def transcript(make, rows, wrap, clock=None):
     rejects = []
-    stream = make().configure(rejects=rejects.append)
+    stream = make().configure(rejects=rejects.append, on_error="reject")
     job, said = stream.start(clock), []
     for index, row in enumerate(rows):
         if clock:
@@ -98,7 +113,7 @@ def test_in_processing_time_too(name):
     assert alone == listed
 
 
-@pytest.mark.parametrize("name", ["sliding", "filtered", "trailing"])
+@pytest.mark.parametrize("name", ["sliding", "filtered", "trailing", "lambda filter", "lambda map", "lambda key"])
 def test_ordinary_rows_make_no_batches(name, monkeypatch):
     job = STREAMS[name](read(time="ts", watermark="100ms")).start()
     for index in range(20):
@@ -107,3 +122,16 @@ def test_ordinary_rows_make_no_batches(name, monkeypatch):
     for index in range(20, 200):
         job.push(ts=START_MS + 110 + index, k="a", x=index, y=0.5)
     assert job.summary.read == 200
+
+
+def test_a_function_is_called_once_for_a_row_whatever_it_gives():
+    seen = []
+
+    def noted(row):
+        seen.append(row["x"])
+        return {"z": [1, 2.5, "text", None][row["x"] // 10 % 4], "share": 1 / (row["x"] % 7)}
+
+    job = read(time="ts", watermark="0s").map(noted).configure(on_error="reject", rejects=len).start()
+    for index in range(1, 60):
+        job.push(ts=START_MS + index, x=index)
+    assert seen == list(range(1, 60)) and job.summary.rejected == 8

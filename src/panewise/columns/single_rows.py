@@ -20,12 +20,20 @@ from panewise.columns.widening import cast
 from panewise.columns.zones import EPOCH, WALL_EPOCH, tzinfo_of
 
 Values = list[Any]
-CLASSES: dict[pa.DataType, type] = {pa.int64(): int, pa.float64(): float, pa.bool_(): bool, TEXT: str}
+EXACT = 2**53  # a float holds every integer up to this
+CLASSES: dict[pa.DataType, type] = {pa.int64(): int, pa.float64(): float, pa.bool_(): bool, TEXT: str, pa.string(): str}
 
 
 def is_plain(kind: pa.DataType) -> bool:
     """Whether every value of a column can be part of such a row."""
     return kind in CLASSES or kind == pa.null() or (pa.types.is_timestamp(kind) and kind.unit != "ns")
+
+
+def is_plain_value(value: object) -> bool:
+    """Whether a float could hold an integer exactly, and whether text is surely valid Unicode."""
+    if isinstance(value, str):
+        return value.isascii() or value.isprintable()
+    return type(value) is not int or -EXACT <= value <= EXACT
 
 
 def batch_of_values(rows: Sequence[Values], schema: pa.Schema) -> pa.RecordBatch:

@@ -12,12 +12,11 @@ import pyarrow as pa
 
 from panewise.columns.required import RequiredColumns, TypeHint
 from panewise.columns.schema import Schema
-from panewise.columns.single_rows import CLASSES, Values
+from panewise.columns.single_rows import CLASSES, EXACT, Values
 from panewise.columns.times import PER_SECOND
 from panewise.columns.zones import EPOCH, WALL_EPOCH
 from panewise.plan.endpoints import Reading
 
-_EXACT = 2**53  # a float holds every integer up to this
 _MOST_IGNORED = 1000  # fields
 _UNREAD = object()
 _MICROSECOND = timedelta(microseconds=1)
@@ -61,7 +60,7 @@ class SingleRowDecoder:
             value = values[index]
             kind = type(value)
             if kind is int:
-                if not -_EXACT <= value <= _EXACT or (wanted is not int and wanted is not float):
+                if not -EXACT <= value <= EXACT or (wanted is not int and wanted is not float):
                     return None
                 values[index] = wanted(value)
             elif kind is not wanted:

@@ -11,10 +11,12 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Ints
 from panewise.columns.schema import Schema
+from panewise.columns.single_rows import Values
 from panewise.columns.values import class_at_address
-from panewise.operators.contract import Batch, Operator, OperatorMetrics, Snapshot
+from panewise.operators.contract import Batch, Operator, OperatorMetrics, RowTaker, Snapshot
 from panewise.operators.process.awaiting import Limits, Raised, awaited, is_async
 from panewise.operators.process.rows import ResultColumns, any_rows, dicts_of, shown_columns, shown_rows
+from panewise.operators.process.single_rows import SingleRowShapes
 from panewise.operators.process.values import isolated
 from panewise.windows.aggregates import Row
 from panewise.windows.state import shown_name
@@ -41,6 +43,7 @@ class ApplyFunction(Operator):
         self._how, self._function, self._name, self._metrics = how, function, name, metrics
         self._input, self._columns = input, ResultColumns(zone)
         self._limits, self._awaits = limits, is_async(function)
+        self._outcomes: list[Any] = []  # of the call for a single row that was then declined, and so is not repeated
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
         for part in in_steps(batch, self._limits.step_rows if self._awaits else _STEP_ROWS):
@@ -60,11 +63,47 @@ class ApplyFunction(Operator):
             else:
                 yield self._with_column(*self._call(part, rows, self._take_value))
 
+    def row_taker(self, emit: RowTaker, decline: RowTaker) -> RowTaker | None:
+        how, name, function = self._how, self._name, self._function
+        if self._awaits or how == "flat_map" or any(field.mostly_numbers for field in self._input):
+            return None
+        shapes, width = SingleRowShapes(self._input, self._columns.types), len(self._input)
+        place = self._input.names.index(name) if name in self._input.names else width
+
+        def take(values: Values | None, time: int, row_watermark: int, watermark: int, now: int) -> None:
+            if values is None:
+                emit(None, time, row_watermark, watermark, now)
+                return
+            if self._awaits:  # as it has turned out since
+                decline(values, time, row_watermark, watermark, now)
+                return
+            try:
+                made = function(shapes.row(values))
+            except Exception as error:
+                made = Raised(error)
+            if how == "filter" and type(made) is bool:
+                self._metrics.filtered += 0 if made else 1
+                emit(values if made else None, time, row_watermark, watermark, now)
+            elif how == "map" and (own := shapes.values(made, values)):
+                emit(own, time, row_watermark, watermark, now)
+            elif how == "column" and not _has_address(made) and (own := shapes.values({name: made}, values)):
+                emit([*values[:place], *own, *values[place + 1 :]], time, row_watermark, watermark, now)
+            else:
+                self._outcomes.append(made)
+                decline(values, time, row_watermark, watermark, now)
+
+        return take
+
+    def _recalled(self, row: Row) -> Any:
+        if isinstance(made := self._outcomes.pop(), Raised):
+            raise made.error
+        return made
+
     def _call(self, batch: Batch, rows: Iterator[Row], take_over: Callable[[Any], Any]) -> tuple[Batch, list[Any]]:
         """The rows on which the function did not fail, and what it gave for each."""
         made: list[Any] = []
         failed: list[int] = []
-        function = self._function
+        function = self._recalled if self._outcomes else self._function
         for row in () if self._awaits else rows:
             try:
                 result = function(row)
@@ -157,8 +196,12 @@ class ApplyFunction(Operator):
         self._columns.restore(snapshot.shared["columns"])
 
 
+def _has_address(value: Any) -> bool:
+    return type(value) is str and " at 0x" in value
+
+
 def _as_key(value: Any) -> Any:
-    if type(value) is str and " at 0x" in value and (name := class_at_address(value)):
+    if _has_address(value) and (name := class_at_address(value)):
         raise TypeError(f"the key is a {name}, whose text is only its address. Give its class a __str__")
     return isolated(value)
 
