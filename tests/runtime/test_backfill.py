@@ -97,7 +97,7 @@ def test_a_source_that_has_lost_its_first_rows_fills_nothing():
 
     notices = []
     found, expected = across(job(Tumbling("25s")), job(Tumbling("25s"), **TOTAL), rotating, notices)
-    assert any("without the earlier rows" in notice for notice in notices)
+    assert any("the earlier rows cannot be had" in notice for notice in notices)
     assert {result["total"] is None for result in found} == {True, False}
     assert all(result in (whole, whole | {"total": None}) for result, whole in zip(found, expected, strict=True))
 

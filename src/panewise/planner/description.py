@@ -3,7 +3,7 @@
 Every step has `id`, `text` and `inputs`. One that has state, and an output, also has:
 
 - `kind`, `name`, `identity` and `keys`: a step with another kind, identity or keys cannot use the state.
-- `anchors`: the ids of the nearest earlier steps that have state, or of the sources.
+- `anchors`: the ids of the nearest earlier steps that have state and are not mere filters, or of the sources.
 - `influences`: what else its state depends on, such as filters and functions. Each meaning has its text beside it.
 - `retracted`: those of the influences that retractions pass through.
 - `columns`: for each input, what the columns that it reads mean. `holds_rows` says that its state has them.
@@ -94,13 +94,13 @@ class _Describer:
         }
 
     def _anchors_of(self, node: Node) -> list[str]:
-        if isinstance(node, Scan) or has_state(node):
+        if isinstance(node, Scan) or (has_state(node) and not _is_filter(node)):
             return [self._source_ids[node] if isinstance(node, Scan) else self._plan.ids[node]]
         return [anchor for source in node.inputs for anchor in self._anchors(source)]
 
     def _influences_of(self, node: Node) -> dict[str, str]:
         """What decides which rows come out of a node, back to the last step that keeps rows."""
-        if isinstance(node, Scan) or (has_state(node) and not isinstance(node, AssignWatermarks)):
+        if isinstance(node, Scan) or (has_state(node) and not (isinstance(node, AssignWatermarks) or _is_filter(node))):
             return {}
         found = dict(self._influences(node.inputs[0]))
         if isinstance(node, Compute):
@@ -176,6 +176,11 @@ class _Describer:
         own = not isinstance(measure.function, str)
         plain = replace(measure, function=type(measure.function).__name__) if own else measure
         return {"name": name, "meaning": self._lineage.measure(rows, measure), "own": own, "measure": asdict(plain)}
+
+
+def _is_filter(node: Node) -> bool:
+    """Whether it has state only to drop rows, so that later steps keep theirs if it comes or goes."""
+    return isinstance(node, Deduplicate) and node.is_filter
 
 
 def _named_by(node: Node) -> RequiredColumns:

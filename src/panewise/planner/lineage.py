@@ -18,6 +18,7 @@ from panewise.plan.window import Window
 from panewise.planner.fingerprints import fingerprint
 from panewise.windows.aggregates import Measure
 
+USERS_CODE = ("⟪", "function.")  # one of these is in the meaning of whatever a function has made
 _LONGEST = 4000  # characters, beyond which a meaning is replaced by its digest
 
 

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from panewise.runtime.lookup_tables import LookupTable
 
 Consumer = Callable[[Batch, Schema], Iterable[Result]]  # gives the job's results that follow from a batch
-Backfill = Callable[[SavedJob, "Verdict"], SavedJob]  # makes migrated state whole, where it can
+Backfill = Callable[[SavedJob, "Verdict"], SavedJob | None]  # makes migrated state whole, where it can
 _OPENING_ROWS = 1000
 
 
@@ -332,13 +332,19 @@ class Dataflow:
             self.restore(saved)
             return None
         from panewise.runtime.edits.migration import migrated, verdict_for
+        from panewise.runtime.edits.verdict import cannot_take_over
 
         verdict = verdict_for(self.plan, saved, owed)
         verdict.require_resumable(what, accepted=accepted)
-        for change in verdict.changes:
-            self.notices(f"accepted: {change}")
         moved = migrated(saved, verdict)
-        self.restore(backfill(moved, verdict) if backfill else moved)
+        filled = backfill(moved, verdict) if backfill else None
+        if verdict.unless_filled and not filled:
+            raise cannot_take_over(what, verdict.unless_filled)
+        for change in verdict.changes:
+            self.notices(f"accepted: {change}", change)
+        if filled:
+            self.notices("what is new has been filled from the earlier rows, and is whole in the open windows too")
+        self.restore(filled or moved)
         return verdict
 
     def _bind_moved(self, now: int) -> Iterator[Result]:

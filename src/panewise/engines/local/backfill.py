@@ -14,10 +14,8 @@ from panewise.connectors.widening_rows import part_of
 from panewise.engines.local.driver import wall_clock_ms
 from panewise.engines.local.read_ahead import ReadAhead
 from panewise.errors import CheckpointError, FunctionError, InputError
-from panewise.plan.node import Node
 from panewise.plan.watermarks import AssignWatermarks
 from panewise.plan.window import Window
-from panewise.planner.lookups import Lookup
 from panewise.runtime.dataflow import Dataflow
 from panewise.runtime.edits.verdict import Verdict
 from panewise.runtime.endpoints import Extent, Result, digest_of_first
@@ -32,29 +30,28 @@ _POLL_S = 0.1
 _PATIENCE_S = 15  # after so long without one of the rows, the source is taken to have lost the rest
 
 
-def backfilled(job: Dataflow, settings: Settings, saved: SavedJob, verdict: Verdict) -> SavedJob:
-    """The migrated state, with its incomplete steps whole if the source still has all their rows."""
+def backfilled(job: Dataflow, settings: Settings, saved: SavedJob, verdict: Verdict) -> SavedJob | None:
+    """The migrated state with its incomplete steps whole, if the source still has all their rows."""
     plan = job.plan
-    incomplete = [node for node in plan.steps if plan.ids[node] in verdict.incomplete]
-    if not incomplete or not (extents := _extents(job, saved, verdict, incomplete)):
-        return saved
+    if not verdict.can_fill or not (extents := _extents(job, saved, verdict)):
+        return None
     (source,) = job.sources
     job.notices(f"reading {sum(rows for rows, _ in extents.values()):,} rows of {source.source} again")
     quiet = Settings(lambda reject: None, memory=settings.memory, threads=settings.threads, notice=lambda text: None)
     kept = {id: state for id, state in saved.steps.items() if id not in verdict.incomplete}
     timers = [plan.ids[node] for node in plan.steps if isinstance(node, AssignWatermarks) and node.time]
+    watermark = min((kept[id].watermarks[-1] for id in timers), default=NEVER)
     with closing(Dataflow(plan, replace(quiet, on_error=settings.on_error))) as replay:
         try:
-            for _ in _replayed(replay, job, extents, settings.threads, min(kept[id].watermarks[-1] for id in timers)):
+            for _ in _replayed(replay, job, extents, settings.threads, watermark):
                 pass
         except (InputError, FunctionError) as error:
-            job.notices(f"what is new starts without the earlier rows: {error}")
-            return saved
+            job.notices(f"the earlier rows cannot be had: {error}")
+            return None
         again = replay.save(whole=True)
     if replay.sources[0].extents != extents or any(_reached(kept[id]) != _reached(again.steps[id]) for id in timers):
-        job.notices(f"what is new starts without the earlier rows: {source.source} no longer gives them as it did")
-        return saved
-    job.notices("what is new has been filled from those rows, and is whole in the open windows too")
+        job.notices(f"the earlier rows cannot be had: {source.source} no longer gives them as it did")
+        return None
     steps = {
         id: replace(state, counts=state.counts | {"rejected": saved.steps[id].counts.get("rejected", 0)})
         for id, state in again.steps.items()
@@ -63,20 +60,14 @@ def backfilled(job: Dataflow, settings: Settings, saved: SavedJob, verdict: Verd
     return replace(saved, steps=kept | steps)
 
 
-def _extents(job: Dataflow, saved: SavedJob, verdict: Verdict, incomplete: list[Node]) -> dict[str, Extent] | None:
+def _extents(job: Dataflow, saved: SavedJob, verdict: Verdict) -> dict[str, Extent] | None:
     """What the job had read of each partition, if reading that again would give the same state."""
-    if len(job.sources) > 1 or verdict.replaced or not job.replayable:
-        return None
     own = saved.sources.get(job.sources[0].step.id, {})
     extents = {name: Extent(*extent) for name, extent in (own.get("extents") or {}).items()}
-    timers = [node for node in job.plan.steps if isinstance(node, AssignWatermarks) and node.time]
-    if not timers or own.get("ended") or sum(extent.rows for extent in extents.values()) > MOST_ROWS:
+    if own.get("ended") or sum(extent.rows for extent in extents.values()) > MOST_ROWS:
         return None
-    if any(not isinstance(node.time, str) or job.plan.ids[node] not in saved.steps for node in timers):
-        return None
-    # Results that have been given may be revised later, and a table that is looked up may have changed.
-    if any(isinstance(node, Lookup) or node.properties.changelog or node.properties.firing for node in job.plan.steps):
-        return None
+    timers = [node for node in job.plan.steps if isinstance(node, AssignWatermarks)]
+    incomplete = [node for node in job.plan.steps if job.plan.ids[node] in verdict.incomplete]
     # Which rows were late may differ. That matters only where a late row could still have joined an open window.
     in_order = len(extents) == 1 and all(node.idle_ms is None for node in timers)
     windows = [node.windowing.kind for node in incomplete if isinstance(node, Window)]

@@ -17,6 +17,7 @@ from panewise.operators.stored import with_keys
 from panewise.planner.description import Json
 from panewise.planner.lineage import is_passed_on, without_widths
 from panewise.planner.physical import PhysicalPlan
+from panewise.runtime.cutoff import Cutoff
 from panewise.runtime.edits.verdict import Verdict, verdict_on
 from panewise.runtime.runner import RunnerState
 from panewise.runtime.saved_job import SavedJob
@@ -29,11 +30,19 @@ Picks = list[tuple[str, str]]  # each column's new name and its old one
 
 
 def verdict_for(plan: PhysicalPlan, saved: SavedJob, owed: Sequence[str] = ()) -> Verdict:
-    states = {
-        id: {"shared": (state.snapshot or Snapshot()).shared, "inputs": state.inputs, "watermarks": state.watermarks}
-        for id, state in saved.steps.items()
-    }
+    measures = {step["id"]: step.get("measures", ()) for step in saved.plan}
+    states = {id: _outline(state, measures.get(id, ())) for id, state in saved.steps.items()}
     return verdict_on(plan, saved.plan, states, owed)
+
+
+def _outline(state: RunnerState, measures: Sequence[Json]) -> Json:
+    flags = {_flag(each["name"]) for each in measures}
+    return {
+        "shared": (state.snapshot or Snapshot()).shared,
+        "inputs": state.inputs,
+        "watermarks": state.watermarks,
+        "whole": not state.cutoff and flags.isdisjoint((state.inputs[0] or Schema()).names),
+    }
 
 
 def migrated(saved: SavedJob, verdict: Verdict) -> SavedJob:
@@ -44,7 +53,7 @@ def migrated(saved: SavedJob, verdict: Verdict) -> SavedJob:
     steps = {new: _step(saved.steps[old], verdict, new) for new, old in verdict.kept.items() if old in saved.steps}
     for id, cutoff in verdict.cutoffs.items():
         count = len(verdict.now[id]["inputs"])
-        steps[id] = RunnerState([None] * count, [NEVER] * (count + 1), {}, Snapshot(), [], cutoff)
+        steps[id] = RunnerState([None] * count, [NEVER] * (count + 1), {}, Snapshot(), [], None if cutoff == Cutoff() else cutoff)
     results = {new: saved.totals["results"].get(old, 0) for new, old in verdict.kept.items()}
     return SavedJob(saved.plan, sources, steps, saved.totals | {"results": results, "moved": True})
 

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from panewise.errors import CheckpointError
 from panewise.plan.changes import Revise, Settle, Withdraw
 from panewise.plan.joins import TemporalJoin
-from panewise.plan.node import Node
+from panewise.plan.node import Node, walk
 from panewise.plan.outputs import Output
 from panewise.plan.relational import Compute
 from panewise.plan.watermarks import AssignWatermarks
 from panewise.plan.window import Window
 from panewise.planner.description import PYTHON, Json, described
-from panewise.planner.lineage import is_passed_on, without_code, without_widths
+from panewise.planner.lineage import USERS_CODE, is_passed_on, without_code, without_widths
 from panewise.planner.physical import PhysicalPlan
 from panewise.runtime.cutoff import Cutoff
 from panewise.runtime.edits.cutoffs import Cutoffs
+from panewise.runtime.edits.filling import can_fill
 
 _MIXED = "What it holds so far stays as it was, and later rows are treated in the new way."
 _UNMATCHED = "Retractions would no longer match the rows that it has taken. Run it as a job of its own."
@@ -30,21 +31,27 @@ class Verdict:
     now: dict[str, Json]
     changes: list[str] = field(default_factory=list)  # each with what would follow; the user must accept them
     refusals: list[str] = field(default_factory=list)  # changes that would make results wrong for good
+    unless_filled: list[str] = field(default_factory=list)  # refusals that reading the source again would lift
+    can_fill: bool = False  # whether the plan allows that
     notes: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)
     replaced: set[str] = field(default_factory=set)  # sources that take over from another, and start afresh
     kept: dict[str, str] = field(default_factory=dict)  # steps and outputs
     measures: dict[str, list[int | None]] = field(default_factory=dict)  # where each aggregate was, if anywhere
     cutoffs: dict[str, Cutoff] = field(default_factory=dict)  # of the steps that start with no state
+    partial: set[str] = field(default_factory=set)  # steps whose state lacks an aggregate or a column
 
     @property
     def incomplete(self) -> set[str]:
-        """The steps that lack earlier rows, for some of their aggregates or for all."""
-        return {*self.cutoffs, *(id for id, places in self.measures.items() if None in places)}
+        """The steps that lack earlier rows, for some of their results' columns or for all."""
+        return {*self.cutoffs, *self.partial}
 
     def __str__(self) -> str:
         if self.refusals:
             return _listed("The job cannot resume from it, even with --accept-changes:", self.refusals)
+        if self.unless_filled:
+            heading = "The job has changed, and resumes only with --accept-changes, if its source still has every row:"
+            return _listed(heading, self.changes + self.notes)
         if self.changes:
             return _listed("The job has changed, and resumes only with --accept-changes:", self.changes + self.notes)
         return _listed("The job resumes from it, and every open window stays right.", self.notes)
@@ -52,8 +59,7 @@ class Verdict:
     def require_resumable(self, what: str, *, accepted: bool, in_place: bool = False) -> None:
         """`in_place` says that the state can be neither moved nor dropped."""
         if refusals := self.refusals or (self.changes if in_place and self.incomplete else []):
-            listed = _listed(f"{what} is of a different job, which this one cannot take over from:", refusals)
-            raise CheckpointError(f"{listed}\nRestore the old query, or start afresh.")
+            raise cannot_take_over(what, refusals)
         if self.changes and not accepted:
             listed = _listed(f"{what} is of a different job:", self.changes + self.notes)
             raise CheckpointError(
@@ -62,12 +68,18 @@ class Verdict:
             )
 
 
+def cannot_take_over(what: str, refusals: Iterable[str]) -> CheckpointError:
+    listed = _listed(f"{what} is of a different job, which this one cannot take over from:", refusals)
+    return CheckpointError(f"{listed}\nRestore the old query, or start afresh.")
+
+
 def _listed(heading: str, items: Iterable[str]) -> str:
     return "\n".join([heading, *(f"  - {item}" for item in dict.fromkeys(items))])
 
 
 def verdict_on(plan: PhysicalPlan, then: list[Json], states: Mapping[str, Json], owed: Iterable[str] = ()) -> Verdict:
-    """`states` has each saved step's `shared`, `inputs` and `watermarks`. `owed` outputs have unpublished results."""
+    """`states` has each saved step's `shared`, `inputs` and `watermarks`, and `whole` unless an earlier edit may still
+    cost it results or aggregates. `owed` outputs have unpublished results."""
     now = described(plan)
     if any(step.get("python", PYTHON) != PYTHON for step in then):
         then, now = (json.loads(without_code(json.dumps(steps, ensure_ascii=False))) for steps in (then, now))
@@ -83,12 +95,13 @@ class _Comparison:
     def __init__(self, plan: PhysicalPlan, verdict: Verdict, states: Mapping[str, Json]) -> None:
         self._plan, self._verdict = plan, verdict
         self._formulas = _formulas_in(plan)
-        self._incomplete: dict[Node, list[str]] = {}  # the meanings of the aggregates that steps have gained
-        self._cutoffs = Cutoffs(lambda node: states.get(verdict.kept.get(plan.ids[node], "")), self._incomplete)
+        self._incomplete: dict[Node, list[str]] = {}  # parts of the meanings of columns that are null for a while
+        self._match_sources()
+        unread = [scan for source in plan.sources if source.id not in verdict.sources for scan in source.scans]
+        self._cutoffs = Cutoffs(lambda node: states.get(verdict.kept.get(plan.ids[node], "")), self._incomplete, unread)
 
     def verdict(self, owed: Iterable[str]) -> Verdict:
         verdict = self._verdict
-        self._match_sources()
         for node in self._plan.steps:
             step = verdict.now[self._plan.ids[node]]
             if isinstance(node, Output):
@@ -101,7 +114,10 @@ class _Comparison:
             elif "anchors" in step and id not in verdict.kept.values() and step["kind"] != "AssignWatermarks":
                 held = "" if step["kind"] == "Output" else ", with what it holds"
                 verdict.notes.append(f"{_said(step)} is gone{held}.")
-        if verdict.incomplete and all(source.source.replayable for source in self._plan.sources):
+        verdict.can_fill = not verdict.replaced and can_fill(self._plan, verdict.incomplete, verdict.kept)
+        if not verdict.can_fill:
+            verdict.refusals += verdict.unless_filled
+        elif not verdict.unless_filled:
             verdict.notes.append("If the source can give the same rows again, what is new is filled from them instead.")
         return verdict
 
@@ -206,11 +222,9 @@ class _Comparison:
 
     def _match_step(self, node: Node, step: Json) -> None:
         verdict, olds = self._verdict, self._predecessors(node, step)
-        # What is computed from an aggregate that is null for a while would be partial.
-        depends = json.dumps([list(step["influences"]), step["measures"]], ensure_ascii=False)
-        gained = [meaning for meanings in self._incomplete.values() for meaning in meanings]
-        follows_gain = any(self._plan.ids[earlier] in step["anchors"] for earlier in self._incomplete)
-        if follows_gain and any(json.dumps(meaning, ensure_ascii=False)[1:-1] in depends for meaning in gained):
+        # What is computed from a column that is null for a while would be partial.
+        depends = "\n".join([*step["influences"], *(each["meaning"] for each in step["measures"])])
+        if any(part in depends for earlier in walk(node) for part in self._incomplete.get(earlier, ())):
             olds = []
         if len(olds) > 1:
             verdict.refusals.append(
@@ -225,6 +239,10 @@ class _Comparison:
         elif not isinstance(node, AssignWatermarks):
             self._start(node, step)
 
+    def _lacks(self, node: Node, meanings: Iterable[str]) -> None:
+        self._incomplete.setdefault(node, []).extend(meanings)
+        self._verdict.partial.add(self._plan.ids[node])
+
     def _start(self, node: Node, step: Json) -> None:
         verdict = self._verdict
         if isinstance(node, Revise) and self._plan.ids[node.inputs[0]] in verdict.kept:
@@ -232,17 +250,21 @@ class _Comparison:
                 "A new step follows a window with allowed lateness. A result that was given before the edit is not "
                 "withdrawn when a late row revises it."
             )
-        elif (cutoff := self._cutoffs.of(node)) is None:
-            verdict.refusals.append(
-                f"{_said(step)} is new, or its keys, times or types are. It would lack the earlier rows, and none of "
-                "its results could be known to be whole. Run it as a job of its own."
+            return
+        cutoff, said = self._cutoffs.of(node), f"{_said(step)} is new, or its size, keys or input are."
+        verdict.cutoffs[step["id"]] = cutoff or Cutoff()
+        if cutoff is None:
+            verdict.changes.append(f"{said} It is filled from the source's earlier rows.")
+            verdict.unless_filled.append(
+                f"{said} Without the earlier rows, which cannot be read again for it, none of its results could be "
+                "known to be whole. Run it as a job of its own."
             )
+        elif all(map(self._cutoffs.lacks_nothing, node.inputs)):
+            verdict.changes.append(f"{said} It gets every row of its input.")
+        elif cutoff == Cutoff():
+            verdict.changes.append(f"{said} It starts empty, and knows only the rows that come from now on.")
         else:
-            verdict.cutoffs[step["id"]] = cutoff
-            verdict.changes.append(
-                f"{_said(step)} is new, or its size, keys or types are. It starts empty, and gives results from its "
-                "first complete window."
-            )
+            verdict.changes.append(f"{said} It starts empty, and gives results from its first complete window.")
 
     def _compare_rows(self, node: Node, old: Json, step: Json) -> None:
         changes, lacking = self._verdict.changes, self._lacking(old, step)
@@ -267,6 +289,7 @@ class _Comparison:
                     if rows.properties.changelog and _awaits_retractions(node):
                         self._verdict.refusals.append(f"The rows that {_said(step)} holds lack {name!r}. {_UNMATCHED}")
                     changes.append(f"{_said(step)} needs {name!r}, which is null in the rows that it holds.")
+                    self._lacks(node, [meaning, f"joined.`{name.casefold()}"])
 
     def _compare_measures(self, node: Node, old: Json, step: Json) -> None:
         places = {without_widths(each["meaning"]): index for index, each in enumerate(old["measures"])}
@@ -281,7 +304,9 @@ class _Comparison:
         self._verdict.measures[step["id"]] = moved
         if not (gained := [each for each, place in zip(step["measures"], moved, strict=True) if place is None]):
             return
-        self._incomplete[node] = [each["meaning"] for each in gained]
+        self._lacks(node, (each["meaning"] for each in gained))
+        if {each["name"] for each in gained} & {each["name"] for each in old["measures"]}:
+            self._lacks(node, USERS_CODE)  # which may have been reading it
         names = ", ".join(repr(each["name"]) for each in gained)
         if isinstance(node, Window) and not node.windowing.process:
             self._verdict.changes.append(
