@@ -8,7 +8,8 @@ import pytest
 from support.inputs import T0
 from support.servers import wait_for
 
-from panewise import Count, Session, Sliding, Trailing, Tumbling, agg, read, run
+from panewise import Count, KeyedProcess, Session, Sliding, Trailing, Tumbling, agg, read, run, sql
+from panewise.errors import CheckpointError
 
 FIRST, SECOND = 90, 200
 
@@ -75,6 +76,50 @@ def test_a_new_aggregate_is_whole_in_the_open_windows(kind):
 def test_a_new_step_is_whole_from_the_edit_on(after):
     found, expected = across(job(Tumbling("10s")), after())
     assert found == expected != []
+
+
+class Totals(KeyedProcess):
+    def on_row(self, row, context):
+        context.state["total"] = context.state.get("total", 0) + row["amount"]
+        yield dict(context.state)
+
+
+def sales():
+    return read("in.jsonl?follow=true", time="ts", watermark="1s")
+
+
+def first_sales(source):
+    numbered = "SELECT *, ROW_NUMBER() OVER (PARTITION BY shop, amount, MINUTE(ts) ORDER BY ts) AS place FROM t"
+    return sql(f"SELECT shop, amount FROM ({numbered}) WHERE place = 1", t=source)
+
+
+ENDLESS = {
+    "a keyed process": lambda: sales().key_by("shop").process(Totals()),
+    "a sliding count window": lambda: job(Count(7, every=2), **TOTAL),
+    "first rows": lambda: first_sales(sales()),
+}
+
+
+@pytest.mark.parametrize("name", ENDLESS)
+def test_a_step_with_no_window_may_be_added_only_if_it_can_be_filled(name):
+    found, expected = across(read("in.jsonl?follow=true").select("shop"), ENDLESS[name]())
+    assert found == expected != []
+    results_until(SECOND, job(Tumbling("10s")), "rotated")
+    Path("in.jsonl").rename("in.old")
+    append(SECOND, SECOND + 1)
+    with pytest.raises(CheckpointError, match="cannot be read again"):
+        results_until(SECOND + 1, ENDLESS[name](), "rotated")
+
+
+def test_anything_may_be_added_that_reads_a_new_source():
+    append(0, FIRST)
+    append(0, 5, "new.jsonl")
+    results_until(FIRST, job(Tumbling("10s")), "saved")
+    totals, changes = read("new.jsonl?follow=true").aggregate(**TOTAL), []
+    outputs = job(Tumbling("10s")).to("out/"), totals.to(changes.append)
+    with run(*outputs, checkpoint="saved", accept_changes=True, notice=lambda text: None, wait=False) as running:
+        wait_for(lambda: running.summary.read == FIRST + 5, "the rows")
+    assert changes == [{"_op": "+I", "total": 10}]
 
 
 def test_partitions_of_a_topic_are_read_again_each_to_its_own_end(kafka):

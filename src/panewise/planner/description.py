@@ -6,6 +6,7 @@ Every step has `id`, `text` and `inputs`. One that has state, and an output, als
 - `anchors`: the ids of the nearest earlier steps that have state and are not mere filters, or of the sources.
 - `influences`: what else its state depends on, such as filters and functions. Each meaning has its text beside it.
 - `retracted`: those of the influences that retractions pass through.
+- `aliases`: those of the tables of earlier joins, which its input's columns may have.
 - `columns`: for each input, what the columns that it reads mean. `holds_rows` says that its state has them.
 - `keyed_by_rows`: whether every column is a key.
 - `measures`: its aggregates.
@@ -14,20 +15,22 @@ Every step has `id`, `text` and `inputs`. One that has state, and an output, als
 import re
 import sys
 from dataclasses import asdict, fields, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from panewise.columns.required import RequiredColumns
 from panewise.expr.terms import conjuncts
 from panewise.plan.apply import Apply
-from panewise.plan.joins import Join
-from panewise.plan.node import Node, Scan, walk
+from panewise.plan.joins import Join, Unnest
+from panewise.plan.node import Node, Scan, scans, walk
 from panewise.plan.outputs import Output
 from panewise.plan.relational import Compute
 from panewise.plan.updating import Deduplicate, GroupAggregate
 from panewise.plan.watermarks import AssignWatermarks
 from panewise.plan.window import Window, choose
+from panewise.planner.bind.conditions import comparisons, turned
 from panewise.planner.lineage import Lineage, code_of, measures_of
+from panewise.planner.lookups import Lookup
 from panewise.planner.physical import PhysicalPlan, exchanges
 from panewise.windows.aggregates import Measure
 from panewise.windows.kinds import Session, Trailing
@@ -65,6 +68,10 @@ class _Describer:
         if not (has_state(node) or isinstance(node, Output)):
             return step
         rows, keys = node.inputs[0], node.partition_keys if measures_of(node) or isinstance(node, Window) else ()
+        sides = [
+            {f"{side}: {key}": text for key, text in self._influences(source).items()}
+            for side, source in enumerate(node.inputs)
+        ]
         return step | {
             "kind": type(node).__name__,
             "name": node.label,
@@ -72,9 +79,11 @@ class _Describer:
             "identity": self._identity(node),
             "keys": [self._lineage.column(rows, key) for key in keys or ()],
             "anchors": [anchor for source in node.inputs for anchor in self._anchors(source)],
-            "influences": {key: text for source in node.inputs for key, text in self._influences(source).items()}
-            | _own_code(node),
-            "retracted": [key for rows in node.inputs if rows.properties.changelog for key in self._influences(rows)],
+            "influences": {key: text for side in sides for key, text in side.items()} | _own_code(node),
+            "retracted": [
+                key for rows, side in zip(node.inputs, sides, strict=True) if rows.properties.changelog for key in side
+            ],
+            "aliases": [alias for rows in node.inputs for step in walk(rows) for alias in _aliases(step)],
             "columns": [self._columns(node, side) for side in range(len(node.inputs))],
             "holds_rows": _holds_rows(node),
             "keyed_by_rows": isinstance(node, Deduplicate) and node.whole,
@@ -103,12 +112,17 @@ class _Describer:
         if isinstance(node, Scan) or (has_state(node) and not (isinstance(node, AssignWatermarks) or _is_filter(node))):
             return {}
         found = dict(self._influences(node.inputs[0]))
-        if isinstance(node, Compute):
-            for part in conjuncts(node.where.tree) if node.where else ():
-                found[self._lineage.term(node.inputs[0], part)] = f"the filter {part}"
+        if isinstance(node, Compute) and node.where:
+            for part in conjuncts(node.where.tree):
+                found[self._lineage.term(node.inputs[0], part, node.where)] = f"the filter {part}"
         elif isinstance(node, Apply) and node.how != "column":
             found[f"{node.how} {code_of(node.function)}"] = f"the function {name_of(node.function)} in {node.how}()"
-        elif not isinstance(node, Apply | AssignWatermarks):
+        elif isinstance(node, Lookup):
+            # Its table may have moved.
+            sources = [re.sub("://[^/ ]*", "://", str(scan.source)) for scan in scans(node.table)]
+            found[f"{self._joined(node.join)} with {sources}"] = f"the step {str(node)!r}"
+            found |= {f"table: {key}": text for key, text in self._influences(node.table).items()}
+        elif not isinstance(node, Compute | Apply | AssignWatermarks):
             found[self._reworded(node) + "".join(_own_code(node))] = f"the step {str(node)!r}"
         return found
 
@@ -135,29 +149,42 @@ class _Describer:
             return ", ".join(map(str, [*parts, contents, gap and self._lineage.column(node.inputs[0], str(gap))]))
         if measures_of(node):
             return str(getattr(node, "ttl", None))
-        return self._reworded(node)
+        return self._joined(node) if isinstance(node, Join) else self._reworded(node)
+
+    def _joined(self, node: Join) -> str:
+        """A join's text, whatever its tables are called and whichever way round its comparisons are written."""
+        words = [str(replace(node, joining=replace(node.joining, on=None)))]
+        for whole in filter(None, (node.joining.on, node.joining.implied)):
+            meaning = partial(self._lineage.term, node, whole=whole)
+            for part in conjuncts(whole.tree):
+                ways = [(each, turned(each)) for each in comparisons(part)]
+                words += [min(f"{meaning(a)} {op} {meaning(b)}" for op, a, b in way) for way in ways] or [meaning(part)]
+        return ", ".join(words)
 
     def _reworded(self, node: Node) -> str:
         """A step's text, with the meanings of its input's columns in place of their names."""
         if len(node.inputs) > 1:
             return str(node)
-        text = re.sub("://[^/ ]*", "://", str(node))  # a table that is looked up may have moved
         meanings = {used.name: self._lineage.column(node.inputs[0], used.name) for used in _named_by(node).hints}
         if rank := getattr(node, "rank", None):
             meanings[rank] = "rank"
         names = "|".join(map(re.escape, sorted(meanings, key=len, reverse=True)))
-        return re.sub(rf"(?<!\w)({names})(?!\w)", lambda name: meanings.get(name[0], ""), text)
+        return re.sub(rf"(?<!\w)({names})(?!\w)", lambda name: meanings.get(name[0], ""), str(node))
 
     def _columns(self, node: Node, side: int) -> dict[str, str]:
         rows, required = node.inputs[side], node.required(self._plan.required[node], side)
-        names = [used.name for used in required.hints]
-        if required.rest and (listed := _listed_by(rows)):
-            names += listed
+        names = [used.name for used in required.hints if used.qualifier is None]
+        if listed := _listed_by(rows):
+            names = [name for name in listed if required.hint_for(name) is not None]
         elif required.rest:  # the other columns are the sources' own
             names += ["*", *(name for step in walk(rows) for name in _made_by(step))]
         if has_state(node) and (rows.properties.changelog or (node.properties.changelog and _holds_rows(node))):
             names += self._given_by(rows)  # a retraction repeats its row, also in the columns that nothing reads
-        return {name: self._lineage.column(rows, name) for name in names}
+        return {name: self._lineage.column(rows, name) for name in names} | {
+            f"{table}.{name}": f"{self._lineage.of_table(rows, table, name)} as {name.casefold()}"
+            for name, table in required.hints
+            if table is not None
+        }
 
     def _columns_given_by(self, node: Node) -> list[str]:
         """The columns in which a step's rows have values, as far as the plan tells."""
@@ -181,6 +208,11 @@ class _Describer:
 def _is_filter(node: Node) -> bool:
     """Whether it has state only to drop rows, so that later steps keep theirs if it comes or goes."""
     return isinstance(node, Deduplicate) and node.is_filter
+
+
+def _aliases(node: Node) -> tuple[str | None, ...]:
+    step = node.join if isinstance(node, Lookup) else node
+    return step.joining.aliases if isinstance(step, Join) else step.aliases if isinstance(step, Unnest) else ()
 
 
 def _named_by(node: Node) -> RequiredColumns:

@@ -8,16 +8,19 @@ from functools import cache
 import pyarrow as pa
 
 from panewise.columns.types import is_text
-from panewise.expr.expression import Expression
+from panewise.expr.expression import Expression, split_path
 from panewise.expr.terms import Term, column
 from panewise.plan.apply import Apply
+from panewise.plan.joins import Join, Unnest
 from panewise.plan.node import Node, Scan
 from panewise.plan.relational import Compute
 from panewise.plan.union import Union
 from panewise.plan.window import Window
 from panewise.planner.fingerprints import fingerprint
+from panewise.planner.lookups import Lookup
 from panewise.windows.aggregates import Measure
 
+SIDES = ("left", "right")
 USERS_CODE = ("⟪", "function.")  # one of these is in the meaning of whatever a function has made
 _LONGEST = 4000  # characters, beyond which a meaning is replaced by its digest
 
@@ -79,13 +82,29 @@ class Lineage:
         return self.column(node.inputs[0], name) if len(node.inputs) == 1 else f"joined.`{folded}`"
 
     def expression(self, rows: Node, value: Expression) -> str:
-        return self.term(rows, value.tree)
+        return self.term(rows, value.tree, value)
 
-    def term(self, rows: Node, term: Term) -> str:
+    def of_table(self, node: Node, table: str | None, name: str) -> str:
+        """The meaning of a column of one of a join's tables, whatever that table's alias is."""
+        join = node.join if isinstance(node, Lookup) else node
+        if table is None or not node.inputs:
+            return self.column(node, name)
+        if isinstance(join, Join):
+            side = join.joining.side_of(table) or 0
+            own = self.of_table(join.inputs[side], None if join.joining.aliases[side] else table, name)
+            return own if side == join.streamed else f"{SIDES[side]}.{own}"
+        if isinstance(node, Unnest) and table in node.aliases:
+            return self.column(node.inputs[0], name) if table == node.aliases[0] else f"item.`{name.casefold()}`"
+        return self.of_table(node.inputs[0], table, name)
+
+    def term(self, rows: Node, term: Term, whole: Expression) -> str:
+        """The meaning of a part of an expression."""
+
         def resolved(part: Term) -> Term | None:
             if part.op != "COLUMN":
                 return None
-            return column(".".join([self.column(rows, part.value[0]), *map(str.casefold, part.value[1:])]))
+            table, (name, *members) = split_path(part, whole.formula.dialect.tables if whole.formula else ())
+            return column(".".join([self.of_table(rows, table, name), *map(str.casefold, members)]))
 
         called = "".join(code_of(part.value) for part in term.walk() if callable(part.value))
         return f"{term.rewritten(resolved)}{called}"

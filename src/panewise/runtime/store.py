@@ -63,7 +63,8 @@ class ArrowFile:
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        self.folder, self._files, self._manifest = folder, folder / "state", folder / "manifest.json"
+        self.folder, self._root = folder, folder.absolute()  # the program may change its working directory
+        self._files, self._manifest = self._root / "state", self._root / "manifest.json"
         self._listed: set[str] = set()
         self._lock: BinaryIO | None = None
 
@@ -160,7 +161,7 @@ class Store:
     def commit(self, manifest: dict[str, Any]) -> None:
         """Put a manifest in force, and delete the files that only the last one listed under "files"."""
         body = json.dumps(manifest)
-        draft = self.folder / "manifest.draft"
+        draft = self._root / "manifest.draft"
         draft.unlink(missing_ok=True)
         disk.append(
             draft, f'{{"format": {FORMAT}, "checksum": {zlib.crc32(body.encode())}, "checkpoint": {body}}}'.encode()
@@ -169,7 +170,7 @@ class Store:
         if self._files.exists():
             disk.sync(self._files)
         disk.rename(draft, self._manifest)
-        disk.sync(self.folder)
+        disk.sync(self._root)
         kept = {entry["file"] for entry in manifest["files"]}
         for name in self._listed - kept:
             (self._files / name).unlink(missing_ok=True)

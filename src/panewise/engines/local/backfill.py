@@ -39,7 +39,7 @@ def backfilled(job: Dataflow, settings: Settings, saved: SavedJob, verdict: Verd
     job.notices(f"reading {sum(rows for rows, _ in extents.values()):,} rows of {source.source} again")
     quiet = Settings(lambda reject: None, memory=settings.memory, threads=settings.threads, notice=lambda text: None)
     kept = {id: state for id, state in saved.steps.items() if id not in verdict.incomplete}
-    timers = [plan.ids[node] for node in plan.steps if isinstance(node, AssignWatermarks) and node.time]
+    timers = [plan.ids[node] for node in plan.steps if isinstance(node, AssignWatermarks) and plan.ids[node] in kept]
     watermark = min((kept[id].watermarks[-1] for id in timers), default=NEVER)
     with closing(Dataflow(plan, replace(quiet, on_error=settings.on_error))) as replay:
         try:
@@ -52,10 +52,11 @@ def backfilled(job: Dataflow, settings: Settings, saved: SavedJob, verdict: Verd
     if replay.sources[0].extents != extents or any(_reached(kept[id]) != _reached(again.steps[id]) for id in timers):
         job.notices(f"the earlier rows cannot be had: {source.source} no longer gives them as it did")
         return None
+    rejected = {id: state.counts.get("rejected", 0) for id, state in saved.steps.items()}
     steps = {
-        id: replace(state, counts=state.counts | {"rejected": saved.steps[id].counts.get("rejected", 0)})
+        id: replace(state, counts=state.counts | {"rejected": rejected.get(id, 0)})
         for id, state in again.steps.items()
-        if id in verdict.incomplete
+        if id in verdict.incomplete or ("anchors" in verdict.now[id] and id not in kept)
     }
     return replace(saved, steps=kept | steps)
 

@@ -19,7 +19,7 @@ from panewise.operators.contract import Original
 from panewise.plan.outputs import Outputs
 from panewise.planner.description import described
 from panewise.planner.physical import PhysicalPlan
-from panewise.runtime.edits.verdict import verdict_on
+from panewise.runtime.edits.comparison import verdict_on
 from panewise.runtime.format_1.manifest import require_same_job
 from panewise.runtime.rejects import Reject, Rejects
 from panewise.runtime.saved_job import different_job, require_same_outline

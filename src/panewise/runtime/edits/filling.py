@@ -14,7 +14,7 @@ def can_fill(plan: PhysicalPlan, incomplete: Collection[str], kept: Collection[s
     if not incomplete or len(plan.sources) > 1 or not plan.sources[0].source.replayable:
         return False
     timers = [node for node in plan.steps if isinstance(node, AssignWatermarks) and node.time]
-    if any(not isinstance(node.time, str) or plan.ids[node] not in kept for node in timers):
+    if not all(isinstance(node.time, str) for node in timers):
         return False
     # A new join holds the watermark back, so windows that an output has had would be open again.
     fed = [step for output in plan.outputs if plan.ids[output] in kept for step in walk(output)]

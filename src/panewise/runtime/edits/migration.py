@@ -18,7 +18,8 @@ from panewise.planner.description import Json
 from panewise.planner.lineage import is_passed_on, without_widths
 from panewise.planner.physical import PhysicalPlan
 from panewise.runtime.cutoff import Cutoff
-from panewise.runtime.edits.verdict import Verdict, verdict_on
+from panewise.runtime.edits.comparison import verdict_on
+from panewise.runtime.edits.verdict import Verdict
 from panewise.runtime.runner import RunnerState
 from panewise.runtime.saved_job import SavedJob
 from panewise.windows.aggregates import Measure
@@ -53,7 +54,9 @@ def migrated(saved: SavedJob, verdict: Verdict) -> SavedJob:
     steps = {new: _step(saved.steps[old], verdict, new) for new, old in verdict.kept.items() if old in saved.steps}
     for id, cutoff in verdict.cutoffs.items():
         count = len(verdict.now[id]["inputs"])
-        steps[id] = RunnerState([None] * count, [NEVER] * (count + 1), {}, Snapshot(), [], None if cutoff == Cutoff() else cutoff)
+        steps[id] = RunnerState(
+            [None] * count, [NEVER] * (count + 1), {}, Snapshot(), [], None if cutoff == Cutoff() else cutoff
+        )
     results = {new: saved.totals["results"].get(old, 0) for new, old in verdict.kept.items()}
     return SavedJob(saved.plan, sources, steps, saved.totals | {"results": results, "moved": True})
 
@@ -86,7 +89,7 @@ def _reading(scan: Json, name: str) -> tuple[str | None, str | None]:
 def _step(state: RunnerState, verdict: Verdict, id: str) -> RunnerState:
     old, new, moved = verdict.then[verdict.kept[id]], verdict.now[id], verdict.measures.get(id, [])
     picks = [
-        _picks(schema.names if schema is not None else [], before, after, _paired_columns(old, new, moved))
+        _field_picks(schema or Schema(), before, after, _paired_columns(old, new, moved))
         for schema, before, after in zip(state.inputs, old["columns"], new["columns"], strict=True)
     ]
     key_order, key_count = _key_order(old["keys"], new["keys"]), len(old["keys"])
@@ -102,8 +105,10 @@ def _step(state: RunnerState, verdict: Verdict, id: str) -> RunnerState:
         if place is not None and (flag := _flag(old["measures"][place]["name"])) in (state.inputs[0] or Schema()).names:
             picks[0].append((_flag(each["name"]), flag))
     # Until rows show the new columns, any that the step names is null.
+    aliases = dict(zip(old["aliases"], new["aliases"], strict=False))
     inputs = [
-        schema if schema is None else _schema(schema, own) for schema, own in zip(state.inputs, picks, strict=True)
+        schema if schema is None else _schema(schema, own, aliases)
+        for schema, own in zip(state.inputs, picks, strict=True)
     ]
     journal = [(side, replace(batch, rows=_picked(batch.rows, picks[side]))) for side, batch in state.journal]
     snapshot = state.snapshot or Snapshot()
@@ -138,6 +143,15 @@ def _paired_columns(old: Json, new: Json, moved: Sequence[int | None]) -> dict[s
     return pairs
 
 
+def _field_picks(
+    schema: Schema, before: Mapping[str, str], after: Mapping[str, str], paired: Mapping[str, str]
+) -> Picks:
+    """A column of a join's table keeps its name."""
+    own = _picks([field.name for field in schema if not field.qualifier], before, after, paired)
+    joined = [(field.name, field.name) for field in schema if field.qualifier]
+    return sorted([*own, *joined], key=lambda pick: schema.names.index(pick[1]))
+
+
 def _picks(names: list[str], before: Mapping[str, str], after: Mapping[str, str], paired: Mapping[str, str]) -> Picks:
     meanings = {name.casefold(): without_widths(meaning) for name, meaning in before.items()}
     wanted = {name.casefold(): (name, without_widths(paired.get(own, own))) for name, own in after.items()}
@@ -160,8 +174,10 @@ def _picks(names: list[str], before: Mapping[str, str], after: Mapping[str, str]
     return list(dict(picks).items())
 
 
-def _schema(schema: Schema, picks: Picks) -> Schema:
-    return replace(schema, fields=tuple(replace(schema.find(old), name=new) for new, old in picks), blank=True)
+def _schema(schema: Schema, picks: Picks, aliases: Mapping[str | None, str | None]) -> Schema:
+    renamed = (replace(schema.find(old), name=new) for new, old in picks)
+    fields = (replace(field, qualifier=field.qualifier and aliases.get(field.qualifier)) for field in renamed)
+    return replace(schema, fields=tuple(fields), blank=True)
 
 
 def _picked(rows: pa.RecordBatch, picks: Picks) -> pa.RecordBatch:
