@@ -286,3 +286,58 @@ def test_a_running_aggregate_answers_with_its_latest_result():
     for key, value in [("a", None), ("a", 3), ("b", -1), ("a", 4), ("a", 0.5), ("c", None)]:
         latest = job.push(k=key, v=value)[-1]
         assert [{"_op": latest["_op"]} | row for row in job.get(k=key)] == [latest]
+
+
+def over(length):
+    return f"OVER (PARTITION BY card ORDER BY ts RANGE INTERVAL '{length}' SECOND PRECEDING)"
+
+
+def in_sql(text):
+    return sql(text, t=read(), cards=[{"card": "c1", "bank": "b"}], watermark="5s")
+
+
+def in_turn():
+    recent = read(time="ts", watermark="5s").key_by("card").window(Trailing("2s")).aggregate(n=agg.count())
+    return recent.key_by("card").window(Trailing("1m"), name="long").aggregate(spent=agg.sum("amount * 2"))
+
+
+TENS = "TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND)"
+COMBINED = {
+    "over": (lambda: in_sql(f"SELECT card AS c, SUM(amount) {over(60)} AS s FROM t"), "c", [{"c": "c1", "s": 12}]),
+    "several overs": (
+        lambda: in_sql(f"SELECT card, COUNT(*) {over(1)} n, SUM(amount) {over(4)} m, SUM(amount) {over(60)} s FROM t"),
+        "card",
+        [{"card": "c1", "n": 0, "m": 3, "s": 12}],
+    ),
+    "one trailing window after another": (in_turn, "card", [{"card": "c1", "spent": 24}]),
+    "windows of joined rows": (
+        lambda: in_sql(
+            f"""SELECT c.card, SECOND(window_end) AS until, COUNT(*) AS n FROM {TENS} p JOIN cards c ON p.card = c.card
+            GROUP BY window_start, window_end, c.card"""
+        ),
+        "card",
+        [{"card": "c1", "until": 10, "n": 10}, {"card": "c1", "until": 20, "n": 2}],
+    ),
+    "an aggregate after a lookup": (
+        lambda: (
+            read(time="ts", watermark="5s")
+            .lookup(read([{"card": "c1"}]), "card")
+            .key_by("card")
+            .aggregate(n=agg.count())
+        ),
+        "card",
+        [{"card": "c1", "n": 12}],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", COMBINED)
+def test_steps_in_combination_are_asked_by_the_users_own_keys(name):
+    make, key, expected = COMBINED[name]
+    step = ["long"] if make is in_turn else []
+    with make().start(checkpoint="saved") as job:
+        job.push([{"ts": T0 + 1000 * second, "card": "c1", "amount": 1} for second in range(12)])
+        job.push(ts=T0 + 13_000, card="c2", amount=1)
+        assert job.get(*step, **{key: "c1"}) == expected
+    named = ["--name", *step] if step else []
+    assert rows_in(panewise("state", "saved", "--key", f"{key}=c1", *named).stdout) == expected

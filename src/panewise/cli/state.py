@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from panewise.errors import UsageError
 
 if TYPE_CHECKING:
-    from panewise.runtime.asking import Askable
+    from panewise.runtime.askable import Askable
 
 
 def state(options: dict[str, Any]) -> None:

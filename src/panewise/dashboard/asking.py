@@ -14,7 +14,7 @@ from panewise.dashboard.keys import BETWEEN, NULL
 from panewise.dashboard.layout import Layout
 from panewise.errors import PanewiseError, UsageError
 from panewise.planner.physical import PhysicalPlan
-from panewise.runtime.asking import askable_steps
+from panewise.runtime.askable import askable_steps
 from panewise.windows.aggregates import Row
 
 Ask = Callable[[str | None, Mapping[str, Any]], list[Row]]

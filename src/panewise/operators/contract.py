@@ -249,6 +249,10 @@ class Operator(ABC):
     def keep_within(self, budget: int) -> None:  # noqa: B027
         """Called on a new operator: it should move state to disk, or refuse to go on, rather than take more memory."""
 
+    def holder_of(self, keys: Sequence[pa.Array]) -> "Operator":
+        """The operator to `ask` about a key, where the state is divided among several."""
+        return self
+
     def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
         """What it holds for one key, given as a column of one value for each part. Nothing changes."""
         return None

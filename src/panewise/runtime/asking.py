@@ -1,88 +1,35 @@
 """Asking a job what it holds for one key."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.required import TypeHint
 from panewise.columns.schema import Field, Schema
 from panewise.columns.scope import Scope
 from panewise.columns.values import column_from
+from panewise.columns.widening import conform
 from panewise.errors import UsageError, did_you_mean
-from panewise.expr.expression import Expression, Formula
-from panewise.operators.contract import Answer, Batch, OperatorContext
+from panewise.expr.expression import Expression
+from panewise.operators.contract import Answer, Batch, Operator, OperatorContext, OperatorMetrics
 from panewise.operators.process.values import typed_column, values_from
 from panewise.operators.projection import ComputeOperator, Projection
-from panewise.plan.node import Node
-from panewise.plan.process import Process
 from panewise.plan.relational import Compute
-from panewise.plan.updating import GroupAggregate
-from panewise.plan.window import Window
-from panewise.planner.binder import BoundStep
+from panewise.planner.binder import BoundStep, bind
 from panewise.planner.lineage import measures_of
-from panewise.planner.physical import PhysicalPlan
+from panewise.runtime.askable import Askable
 from panewise.runtime.runner import OperatorRunner
 from panewise.windows.aggregates import Row
 from panewise.windows.grid import NEVER
 from panewise.windows.windowing import END, START
 
+if TYPE_CHECKING:
+    from panewise.operators.window.frames import Unanswered
 
-@dataclass(frozen=True)
-class Askable:
-    """A step that has aggregates for each key. In SQL, `selected` has the columns that its SELECT makes of them."""
-
-    id: str
-    names: tuple[str, ...]
-    node: Node
-    selected: tuple[tuple[str, Expression], ...]
-
-    @property
-    def keys(self) -> dict[str, str]:
-        """The step's name for each key, by the user's. Rows that are in windows already have their bounds as keys."""
-        aliases = {value.name: name for name, value in reversed(self.selected)}
-        return {aliases.get(key, key): key for key in self.node.partition_keys or ()}
-
-    @property
-    def columns(self) -> list[str]:
-        measures = [name for name, _ in measures_of(self.node)]
-        made = [name for name, value in self.selected if not set(measures).isdisjoint(_read_by(value))]
-        return made or measures
-
-    @cached_property
-    def selected_from(self) -> frozenset[str]:
-        return frozenset(name for _, value in self.selected for name in _read_by(value))
-
-    def is_called(self, name: str) -> bool:
-        return name == self.id or name.casefold() in map(str.casefold, self.names)
-
-    def __str__(self) -> str:
-        return repr(self.names[0]) if self.names else f'"{self.node}"'
-
-
-def _read_by(value: Expression) -> list[str]:
-    return [used.name for used, _ in value.uses(TypeHint.VALUE)]
-
-
-def askable_steps(plan: PhysicalPlan) -> list[Askable]:
-    found: dict[Node, Askable] = {}
-    for logical, copies in plan.made_from.items():
-        node = copies[0] if copies else None
-        if isinstance(node, Window | GroupAggregate | Process):
-            names = (*(found[node].names if node in found else ()), *filter(None, [logical.label]))
-            found[node] = Askable(plan.ids[node], tuple(dict.fromkeys(names)), node, _selected(plan, node))
-    return list(found.values())
-
-
-def _selected(plan: PhysicalPlan, step: Node) -> tuple[tuple[str, Expression], ...]:
-    """The columns of the step's SELECT that need nothing but its keys, bounds and aggregates."""
-    select = next((node for node in plan.steps if step in node.inputs), None)
-    known = {START, END, *(step.partition_keys or ()), *(name for name, _ in measures_of(step))}
-    named = select.named if isinstance(select, Compute) else []
-    return tuple((name, value) for name, value in named if isinstance(value, Formula) and known >= {*_read_by(value)})
+_COUNTS = ("count", "count_distinct")
 
 
 class Inquiries:
@@ -90,27 +37,61 @@ class Inquiries:
         self._steps, self._runner_of = steps, runner_of
         self._step_for = lru_cache(maxsize=64)(self._choose)
         self._fields_of: tuple[BoundStep | None, list[Field]] = None, []
-        self._projection = lru_cache(maxsize=64)(_projection)
+        self._projection, self._computing = lru_cache(maxsize=64)(_projection), lru_cache(maxsize=64)(_computing)
 
     def ask(self, name: str | None, keys: Mapping[str, Any], now: int) -> list[Row]:
         index, order = self._step_for(name, tuple(keys))
         step, runner = self._steps[index], self._runner_of(self._steps[index])
         if runner.step is None:
             return []
-        given, fields = list(keys.values()), self._key_fields(runner.step)
+        given, fields = list(keys.values()), self._key_fields(step, runner.step)
         typed = [_typed(given[at], field.type) for at, field in zip(order, fields, strict=True)]
         if None in typed:
             return []
-        answer = runner.ask([own[1] for own in typed if own], now)
+        columns = [own[1] for own in typed if own]
+        if step.bounds:
+            answer: Answer | None = _in_each_window(step, runner, columns, now)
+        else:
+            answer = self._in_turn(step, columns, now) if step.behind else runner.ask(columns, now)
         if answer is None or not len(answer.times):
             return []
-        values = {name: own[0] for name, own in zip(step.node.partition_keys or (), typed, strict=True) if own}
+        values = {name: own[0] for name, own in zip(step.keys.values(), typed, strict=True) if own}
         return self._rows(step, runner.step.schema, values, answer, now)
 
-    def _key_fields(self, step: BoundStep) -> list[Field]:
-        if self._fields_of[0] is not step:
-            self._fields_of = step, [step.inputs[0].find(key) for key in step.node.partition_keys or ()]
+    def _key_fields(self, step: Askable, bound: BoundStep) -> list[Field]:
+        if self._fields_of[0] is not bound:
+            self._fields_of = bound, [bound.inputs[0].find(key) for key in step.own_keys]
         return self._fields_of[1]
+
+    def _in_turn(self, step: Askable, keys: list[pa.Array], now: int) -> Answer | None:
+        """One answer for several OVER clauses, of which the shorter may have no rows left."""
+        answers = self._trailing(step, keys, now)[0][-len(step.beside) - 1 :]
+        columns: dict[str, list[Any]] = {}
+        for own, answer in zip((*step.beside, step), answers, strict=True):
+            nothing = 0 if answer is None else None  # one with no row is not yet whole, after an edit
+            empty = {name: [nothing if each.function in _COUNTS else None] for name, each in measures_of(own.node)}
+            columns |= answer.columns if answer and len(answer.times) else empty
+        return Answer(columns, [now]) if any(answer and len(answer.times) for answer in answers) else None
+
+    def _trailing(
+        self, step: Askable, keys: list[pa.Array], now: int
+    ) -> tuple[list[Answer | None], "Unanswered | None"]:
+        """The answers of a chain of trailing windows, each with the rows that still wait in those before it."""
+        from panewise.operators.window.frames import TrailingWindows, Unanswered
+
+        answers, coming = self._trailing(step.behind, keys, now) if step.behind else ([], None)
+        if step.behind and coming and coming.parts:
+            schema = self._runner_of(step.behind).schema
+            batches = [Batch(conform(rows, schema.arrow), at, at - 1, NEVER, now) for rows, at in coming.parts]
+            for node in step.between:
+                schema, operator = self._computing(node, schema)
+                batches = [made for batch in batches for made in operator.process(batch)]
+            coming = Unanswered([(batch.rows, batch.times) for batch in batches], coming.present)
+        runner = self._runner_of(step)
+        if not isinstance(holder := runner.holder_of(keys), TrailingWindows):
+            return [*answers, runner.ask(keys, now)], None
+        waiting = holder.unanswered(keys, now, coming)
+        return [*answers, runner.if_whole(holder.ask_with(keys, waiting))], waiting
 
     def _choose(self, name: str | None, given: tuple[str, ...]) -> tuple[int, list[int]]:
         """The step that is meant, and for each of its keys the place among those given."""
@@ -159,10 +140,37 @@ class Inquiries:
         return dict(zip(made.rows.schema.names, map(values_from, made.rows.columns), strict=True))
 
 
+def _in_each_window(step: Askable, runner: OperatorRunner, keys: list[pa.Array], now: int) -> Answer:
+    """Finding the bounds takes a pass over the step's state."""
+    runner.catch_up()
+    assert runner.operator
+    names = list(step.node.partition_keys or ())
+    cells = runner.operator.snapshot().tables["cells"]
+    held = cells.select(range(len(names))).rename_columns(names).group_by(step.bounds).aggregate([])
+    held = held.sort_by([(name, "ascending") for name in reversed(step.bounds)])
+    columns, times = defaultdict[str, list[Any]](list), list[int]()
+    for index in range(len(held)):
+        bounds, others = {name: held[name].slice(index, 1).combine_chunks() for name in step.bounds}, iter(keys)
+        answer = runner.ask([bounds[name] if name in bounds else next(others) for name in names], now)
+        if answer and len(answer.times):
+            measures = {name: answer.columns[name] for name, _ in measures_of(step.node)}
+            for name, values in ({name: values_from(bound) for name, bound in bounds.items()} | measures).items():
+                columns[name] += values
+            times += list(answer.times)
+    return Answer(dict(columns), times)
+
+
 def _places(step: Askable, given: list[str]) -> list[int] | None:
-    spellings = [{alias.casefold(), key.casefold()} for alias, key in step.keys.items()]
+    names = zip(step.keys, step.keys.values(), step.own_keys, strict=True)
+    spellings = [set(map(str.casefold, own)) for own in names]
     places = [index for own in spellings for index, name in enumerate(given) if name in own]
     return places if len(places) == len(spellings) == len(given) else None
+
+
+def _computing(node: Compute, rows: Schema) -> tuple[Schema, Operator]:
+    """A copy of a step, whose rows count nowhere."""
+    step = bind(node, [rows])
+    return step.schema, step.make(OperatorContext(OperatorMetrics(rejects_errors=True), live=True))
 
 
 def _projection(selected: tuple[tuple[str, Expression], ...], planned: Schema, found: pa.Schema) -> ComputeOperator:

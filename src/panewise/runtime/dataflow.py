@@ -290,7 +290,8 @@ class Dataflow:
 
     @cached_property
     def _inquiries(self) -> "Inquiries":
-        from panewise.runtime.asking import Inquiries, askable_steps
+        from panewise.runtime.askable import askable_steps
+        from panewise.runtime.asking import Inquiries
 
         return Inquiries(askable_steps(self.plan), lambda step: self.runners[step.node])
 

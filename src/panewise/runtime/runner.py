@@ -181,9 +181,16 @@ class OperatorRunner:
             self.schema = self.step.schema.as_found(result.rows.schema, result.zone)
         return self._cutoff.applied(result) if self._cutoff and len(result) else result
 
-    def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
+    def holder_of(self, keys: Sequence[pa.Array]) -> Operator | None:
         self.catch_up()
-        answer = self.operator.ask(keys, now) if self.operator else None
+        return self.operator and self.operator.holder_of(keys)
+
+    def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
+        holder = self.holder_of(keys)
+        return self.if_whole(holder.ask(keys, now) if holder else None)
+
+    def if_whole(self, answer: Answer | None) -> Answer | None:
+        """Without the windows that began before an edit added the step."""
         return self._cutoff.applied_to_answer(answer) if self._cutoff and answer else answer
 
     def settle(self) -> Iterator[Batch]:

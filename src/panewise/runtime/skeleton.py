@@ -13,12 +13,12 @@ import pyarrow as pa
 from panewise.errors import UsageError
 from panewise.expr.terms import NOWHERE, Place
 from panewise.plan.endpoints import RawChunk, Source
-from panewise.runtime.asking import Askable
+from panewise.runtime.askable import Askable
 from panewise.state.pickles import PlainUnpickler
 
 # Only classes of these packages are loaded. They describe a job, and making one does nothing else.
 _PACKAGES = ("panewise.plan.", "panewise.windows.", "panewise.expr.", "panewise.sql.", __name__)
-_CLASSES = ("Askable", "Star", "SortKey", "Joining")
+_CLASSES = ("Askable", "Star", "SortKey", "Joining", "Lookup", "Recall")
 _ARROW = (
     *("type_for_alias", "field", "schema", "timestamp", "duration", "time32", "time64", "decimal128"),
     *("list_", "large_list", "map_", "struct"),
@@ -93,4 +93,4 @@ def calls_user_code(step: Askable) -> bool:
             return any(map(lacks, vars(part).values()))
         return isinstance(part, Absent)
 
-    return lacks((step.node, step.selected))
+    return lacks(step)

@@ -38,18 +38,18 @@ class SortBuffer:
         """The time of the last row, if there are any."""
         return max(int(times[-1]) for _, times in self._runs)
 
-    def matching(self, columns: Sequence[int], values: Sequence[pa.Array], since: int) -> pa.RecordBatch | None:
-        """The rows from a time on that have these values in these columns, in order. They stay."""
+    def matching(self, columns: Sequence[int], values: Sequence[pa.Array]) -> tuple[pa.RecordBatch, Ints] | None:
+        """The rows that have these values in these columns, in order, and their times. They stay."""
         import pyarrow.compute as pc
 
         found = []
         for rows, times in self._runs:
-            wanted = times >= since
+            wanted = np.ones(len(times), np.bool_)
             for index, value in zip(columns, values, strict=True):
                 wanted &= true_of(pc.is_in(rows.column(index), value))
             if wanted.any():
                 found.append((rows.filter(column_of(wanted)), times[wanted]))
-        return _sorted(found)[0] if found else None
+        return _sorted(found) if found else None
 
     def add(self, rows: pa.RecordBatch, times: Ints) -> None:
         if not len(times):

@@ -24,7 +24,7 @@ from panewise.engines.local.worker import Worker
 from panewise.errors import CheckpointError, OutputError
 from panewise.plan.endpoints import Acknowledger, Delivery, StagingWriter, Writer
 from panewise.plan.outputs import Output
-from panewise.runtime.asking import askable_steps
+from panewise.runtime.askable import askable_steps
 from panewise.runtime.dataflow import Dataflow
 from panewise.runtime.endpoints import Result
 from panewise.runtime.format_1.manifest import manifest_of_format_1

@@ -1,13 +1,15 @@
 """Looking into a checkpoint without running its job."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from panewise.errors import CheckpointError, UsageError
 from panewise.operators.contract import OperatorMetrics
 from panewise.planner.physical import PhysicalPlan
-from panewise.runtime.asking import Askable, Inquiries, askable_steps
+from panewise.runtime.askable import Askable, askable_steps
+from panewise.runtime.asking import Inquiries
 from panewise.runtime.edits.migration import migrated, verdict_for
 from panewise.runtime.format_1.manifest import manifest_of_format_1
 from panewise.runtime.runner import OperatorRunner
@@ -55,6 +57,7 @@ class StoppedJob:
             verdict.require_resumable(self._what, accepted=False)
             saved = migrated(saved, verdict)
 
+        @cache
         def runner_of(step: Askable) -> OperatorRunner:
             if self._plan is None and calls_user_code(step):
                 raise UsageError(f"That step {NEEDS_JOB}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from heapq import heapify, heappop, heappush
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow as pa
 from panewise.columns.arrays import Ints, empty_rows, frozen, grown
 from panewise.columns.schema import Schema
 from panewise.columns.single_rows import Values, batch_of_values, is_plain, values_of_batch
+from panewise.columns.widening import conform
 from panewise.kernels import frames
 from panewise.operators.accumulators.objects import Failure
 from panewise.operators.contract import NO_INTS, Answer, Batch, OperatorMetrics, RowTaker
@@ -26,6 +27,11 @@ from panewise.windows.windowing import Windowing
 _SPARE_ROWS = 256
 _ROWS_FOR_A_BATCH = 100  # about how many rows can be turned into values in the time that a batch of one takes
 _SWEEPS = 16  # how often, in the length of a trailing window, the keys that have had no rows are emptied
+
+
+class Unanswered(NamedTuple):
+    parts: list[tuple[pa.RecordBatch, Ints]]  # rows and their times, in order
+    present: int  # the time of the stream's latest row, or its watermark if that has gone further
 
 
 class _Frames(RowByRow):
@@ -314,14 +320,25 @@ class TrailingWindows(_Frames):
         return self._expiry.next_wakeup() if self._expiry else None
 
     def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
-        """The stream's present is its latest row's time, or its watermark if that has gone further."""
+        return self.ask_with(keys, self.unanswered(keys, now))
+
+    def unanswered(self, keys: Sequence[pa.Array], now: int, coming: Unanswered | None = None) -> Unanswered:
+        """A key's rows that wait here, and those that are `coming` from an earlier step where they wait."""
         self._hold_as_batch()
-        present, waiting = max(self._watermark + 1, now) if self._at_once else self._watermark, None
-        if len(self._held):
-            present = max(present, self._held.latest)
-            since = NEVER if self._frame["span"] < 0 else present - self._frame["span"]
-            waiting = self._held.matching(self._key_indices, keys, since)
-        return self._frame_now(keys, present, waiting)
+        present = max(self._watermark + 1, now) if self._at_once else self._watermark
+        buffers = [self._held]
+        if coming:
+            present = max(present, coming.present)
+            buffers.append(SortBuffer())
+            for rows, times in coming.parts:
+                buffers[-1].add(conform(rows, self._input.arrow), times)
+        parts = [buffer.matching(self._key_indices, keys) for buffer in buffers if len(buffer)]
+        return Unanswered(list(filter(None, parts)), max(present, self._held.latest) if len(self._held) else present)
+
+    def ask_with(self, keys: Sequence[pa.Array], waiting: Unanswered) -> Answer | None:
+        since = NEVER if self._frame["span"] < 0 else waiting.present - self._frame["span"]
+        recent = [rows.slice(times.searchsorted(since)) for rows, times in waiting.parts]
+        return self._frame_now(keys, waiting.present, pa.concat_batches(recent) if recent else None)
 
     def open_rows(self) -> int:
         return len(self._held) + len(self._held_singly)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of
-from panewise.operators.contract import Answer, Batch, Operator, OperatorMetrics, Original, RowTaker, Snapshot, earliest
+from panewise.operators.contract import Batch, Operator, OperatorMetrics, Original, RowTaker, Snapshot, earliest
 from panewise.runtime.runner import COUNTS
 from panewise.runtime.shards.groups import ALL_GROUPS, Groups, Maker, assembled, divided, restored, united
 from panewise.windows.grid import FOREVER, NEVER
@@ -128,8 +128,8 @@ class Parallel(Operator):
     def state_bytes(self) -> int:
         return sum(shard.state_bytes for shard in self._shards)
 
-    def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
-        return self._shards[self._groups.owner(keys, self._ranges) if len(self._shards) > 1 else 0].ask(keys, now)
+    def holder_of(self, keys: Sequence[pa.Array]) -> Operator:
+        return self._shards[self._groups.owner(keys, self._ranges) if len(self._shards) > 1 else 0]
 
     @property
     def row_bytes(self) -> int:

@@ -18,7 +18,6 @@ from panewise.columns.arrays import empty_rows
 from panewise.columns.schema import Schema
 from panewise.operators.contract import (
     NO_INTS,
-    Answer,
     Batch,
     Operator,
     OperatorMetrics,
@@ -177,15 +176,15 @@ class Spilling(Operator):
     def state_bytes(self) -> int:
         return self._whole.state_bytes if self._whole else sum(shard.state_bytes for shard in self._shards)
 
-    def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
+    def holder_of(self, keys: Sequence[pa.Array]) -> Operator:
         """On disk, a copy of the key's shard is taken through the rows that wait for it."""
         if self._whole:
-            return self._whole.ask(keys, now)
+            return self._whole.holder_of(keys)
         shard = self._shards[self._groups.owner(keys, [shard.groups for shard in self._shards])]
         copy = restored(self._make, OperatorMetrics(rejects_errors=True), shard.snapshot())
         for side, batch in (*self._queued(shard), *enumerate(self._latest)):
             deque(copy.process(batch, side), maxlen=0)
-        return copy.ask(keys, now)
+        return copy.holder_of(keys)
 
     def _queued(self, shard: _Shard) -> Iterator[tuple[int, Batch]]:
         queued = ((_QUEUED.index(name), table) for name, table in shard.file.tables() if name in _QUEUED)
