@@ -1,7 +1,8 @@
 """Times keep every digit, and are read alike by the input and by CAST."""
 
+import itertools
 import random
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.inputs import T0, rows_of
 
-from panewise import Count, PanewiseError, Session, Sliding, Trailing, Tumbling, agg, read, sql, triggers
+from panewise import Count, ManualClock, PanewiseError, Session, Sliding, Trailing, Tumbling, agg, read, sql, triggers
 from panewise.columns.times import read_times
 
 NS = T0 * 10**6
@@ -212,3 +213,52 @@ def test_a_dictionary_can_hold_times(tmp_path, value):
     pq.write_table(table, tmp_path / "in.parquet")
     for source in (table, tmp_path / "in.parquet"):
         assert [row["ts"] for row in read(source, time="ts")] == [datetime(2026, 3, 14, 9)] * 2
+
+
+def within_a_millisecond(*micros):
+    return [{"ts": f"2026-03-14 09:00:00.{micro:06}", "k": 1, "v": micro} for micro in micros]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations([100, 400, 900])))
+def test_joins_tell_the_times_of_one_millisecond_apart(order):
+    trade = read(within_a_millisecond(500), time="ts").select("k", at="ts")
+    quotes = read(within_a_millisecond(*order), time="ts")
+    assert [row["v"] for row in trade.join_asof(quotes, on="k")] == [400]
+    assert [row["v"] for row in trade.join(quotes, on="k", between=("0s", "1s"))] == [900]
+    assert sorted(row["v"] for row in trade.join(quotes, on="k", between=("-1s", "0s"))) == [100, 400]
+
+
+@pytest.mark.parametrize("size", [1, 3, 300])
+def test_frames_take_the_rows_of_one_millisecond_in_order_of_time(size):
+    micros = random.Random(size).sample(range(3000), 300)
+    rows, ordered = within_a_millisecond(*micros), sorted(micros)
+    query = "SELECT v, LAG(v) OVER (PARTITION BY k ORDER BY ts) AS before FROM t"
+    job = sql(query, t=read(time="ts", watermark="1s")).start(ManualClock())
+    pushed = [row for start in range(0, len(rows), size) for row in job.push(rows[start : start + size])] + job.close()
+    for results in (pushed, sql(query, t=rows)):
+        assert [(row["before"], row["v"]) for row in results] == list(itertools.pairwise([None, *ordered]))
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("ended - began", timedelta(microseconds=800)),
+        ("ended - began > INTERVAL '0' SECOND", True),
+        ("ended - began < took", True),
+        ("took * 2", timedelta(microseconds=3000)),
+        ("took + INTERVAL '1' SECOND", timedelta(microseconds=1_001_500)),
+        ("took > INTERVAL '0.001' SECOND", True),
+        ("TIMESTAMP '2026-03-14 09:00:00' + took", datetime(2026, 3, 14, 9, 0, 0, 1500)),
+        ("HOUR(opens)", 9),
+    ],
+)
+def test_intervals_keep_their_microseconds(expression, value):
+    began, ended = (datetime(2026, 3, 14, 9, 0, 0, micro) for micro in (100, 900))
+    rows = [{"began": began, "ended": ended, "took": timedelta(microseconds=1500), "opens": began.time()}]
+    for source in (rows, pd.DataFrame(rows)):
+        assert list(read(source).select(x=expression)) == [{"x": value}]
+
+
+def test_an_interval_is_no_time_for_a_row():
+    with pytest.raises(PanewiseError, match="is not a time"):
+        list(read([{"took": timedelta(1)}], time="took").window(Tumbling("1h")).aggregate(n=agg.count()))

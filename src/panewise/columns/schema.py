@@ -76,6 +76,12 @@ class Schema:
     def with_fields(self, fields: Iterable[Field]) -> "Schema":
         return replace(self, fields=tuple(fields))
 
+    @cached_property
+    def fine_time(self) -> int | None:
+        """The index of the column that the rows are timed by, if it has more to say than their milliseconds."""
+        times = (index for index, column in enumerate(self.fields) if column.role == Role.TIME)
+        return next((index for index in times if getattr(self.fields[index].type, "unit", "") in ("us", "ns")), None)
+
     def as_found(self, arrow: pa.Schema, zone: str | None) -> "Schema":
         """The schema of rows that were planned to have this one. A user's function decides columns only as it runs."""
         known = {column.name: column for column in self.fields}

@@ -74,6 +74,8 @@ def converter(source: pa.DataType, kind: pa.DataType, zone: str, *, inferred: bo
         return partial(_between_numbers, kind)
     if all(is_moment(one) or types.is_time(one) for one in (source, kind)):
         return None if types.is_time(source) and kind == DATE else partial(_between_times, kind, zone)
+    if types.is_duration(source) and types.is_duration(kind):
+        return partial(_between_times, kind, zone)
     if types.is_struct(source) and types.is_struct(kind) and len(source) == len(kind):
         found = [converter(old.type, new.type, zone, inferred=inferred) for old, new in zip(source, kind, strict=True)]
         members = [convert for convert in found if convert]

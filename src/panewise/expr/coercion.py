@@ -69,9 +69,9 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
     if types.is_struct(first) and types.is_struct(second) and first.names == second.names:
         members = [common_type(mine.type, theirs.type) for mine, theirs in zip(first, second, strict=True)]
         return None if None in members else pa.struct(zip(first.names, members, strict=True))
-    if types.is_time(first) and types.is_time(second):
+    if all(map(types.is_time, (first, second))) or all(map(types.is_duration, (first, second))):
         return max(first, second, key=lambda kind: DIGITS[kind.unit])
-    return first if types.is_duration(first) and types.is_duration(second) else None
+    return None
 
 
 def loosened(values: Sequence[Expr]) -> list[Expr]:

@@ -49,7 +49,7 @@ def sql_type(kind: pa.DataType) -> pa.DataType:
         return DATE
     if types.is_fixed_size_list(kind):
         return pa.list_(kind.value_type)
-    return ELAPSED if types.is_duration(kind) else kind
+    return ELAPSED if kind == pa.duration("s") else kind
 
 
 def type_name(kind: pa.DataType) -> str:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from panewise.columns.arrays import Ints, column_of, empty_rows
-from panewise.columns.schema import Field, Schema, unused
+from panewise.columns.schema import Field, Role, Schema, unused
 from panewise.columns.scope import Scope
 from panewise.columns.single_rows import CLASSES, Values
 from panewise.columns.types import TEXT
@@ -83,6 +83,10 @@ class Projection:
         self.where = bind_condition(where, scope, "A filter") if where else None
         outputs = _outputs(scope, columns)
         self.fields = [field for field, _ in outputs]
+        times = [field.id for field in scope.schema if field.role == Role.TIME]
+        copies = [index for index, field in enumerate(self.fields) if field.id in times]
+        if copies and not any(field.role == Role.TIME for field in self.fields):
+            self.fields[copies[0]] = replace(self.fields[copies[0]], role=Role.TIME)
         self.computed = [source for _, source in outputs if isinstance(source, Expr)]
         following = iter(range(len(scope.schema), len(scope.schema) + len(self.computed)))
         self.sources = [next(following) if isinstance(source, Expr) else source for _, source in outputs]

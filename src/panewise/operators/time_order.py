@@ -18,7 +18,7 @@ class TimeOrderOperator(Operator):
     def __init__(self, input: Schema, keys: Sequence[str], metrics: OperatorMetrics) -> None:
         self._input, self._keys, self._metrics = input, keys, metrics
         self._timed = input.arrow.append(pa.field(derived("time"), pa.int64()))
-        self._held = SortBuffer()
+        self._held = SortBuffer(input.fine_time)
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
         rows = pa.RecordBatch.from_arrays([*batch.rows.columns, column_of(batch.times)], schema=self._timed)

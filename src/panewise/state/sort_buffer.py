@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, column_of, true_of
+from panewise.columns.arrays import Ints, column_of, true_of, values_of
 
 _RUN_ROWS = 1 << 16
 
@@ -17,7 +17,9 @@ class SortBuffer:
     even when rows came one at a time, and a row is copied a logarithmic number of times at most.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, fine_time: int | None = None) -> None:
+        """`fine_time` is the index of a column of timestamps that orders the rows of one millisecond."""
+        self._fine_time = fine_time
         self._runs: list[tuple[pa.RecordBatch, Ints]] = []
         self._row_bytes = 0.0
         self._count = 0
@@ -69,9 +71,13 @@ class SortBuffer:
             limit = min([watermark, *(int(times[share]) for _, times in self._runs if len(times) > share)])
             cuts = [(rows, times, int(times.searchsorted(limit, "right"))) for rows, times in self._runs]
             self._runs = [(rows.slice(cut), times[cut:]) for rows, times, cut in cuts if cut < len(times)]
-            released = _sorted([(rows.slice(0, cut), times[:cut]) for rows, times, cut in cuts if cut])
-            self._count -= len(released[1])
-            yield released
+            rows, times = _sorted([(rows.slice(0, cut), times[:cut]) for rows, times, cut in cuts if cut])
+            self._count -= len(times)
+            if self._fine_time is not None:
+                fine = values_of(rows.column(self._fine_time), np.int64)
+                if (fine[1:] < fine[:-1]).any():
+                    rows = rows.take(column_of(np.lexsort((fine, times))))
+            yield rows, times
 
     def contents(self, schema: pa.Schema) -> tuple[pa.Table, Ints]:
         """Everything held, for a snapshot. Adding it to a new buffer keeps the order of ties."""

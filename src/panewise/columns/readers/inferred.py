@@ -7,7 +7,7 @@ import pyarrow as pa
 from panewise.columns.readers.base import Findings, Reader
 from panewise.columns.readers.exact import ExactReader
 from panewise.columns.readers.key import KeyReader
-from panewise.columns.readers.time import TimeReader
+from panewise.columns.readers.time import TemporalReader
 from panewise.columns.readers.value import ValueReader
 from panewise.columns.required import RequiredColumns, TypeHint
 
@@ -24,7 +24,7 @@ class Inference:
 
     def reader(self, name: str, use: TypeHint) -> Reader:
         if use == TypeHint.TIME:
-            return TimeReader(name, self.zone, self.time_unit, self.time_format)
+            return TemporalReader(name, self.zone, self.time_unit, self.time_format)
         if use in (TypeHint.EXACT, TypeHint.DIGITS):
             return ExactReader(name, TypeHint.NUMBER if use == TypeHint.EXACT else TypeHint.VALUE, self)
         if use in (TypeHint.KEY, TypeHint.LABEL):

@@ -66,3 +66,17 @@ class TimeReader(Reader):
                     f"Column {self.name!r} is read as {time.UNIT_NAMES[self._unit]}, as asked, "
                     f"but {number} looks like {time.UNIT_NAMES[likely]}."
                 )
+
+
+class TemporalReader(TimeReader):
+    """For an input's column. Expressions that want a time also take intervals and times of day."""
+
+    def draft(self, field: pa.Field, column: pa.Array) -> Draft:
+        if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
+            return Draft(field, column)
+        return super().draft(field, column)
+
+    def settle(self, draft: Draft, findings: Findings) -> pa.Array:
+        if draft.times is None and "instants" not in self.learnt:
+            return draft.column
+        return super().settle(draft if draft.times else super().draft(draft.field, draft.column), findings)

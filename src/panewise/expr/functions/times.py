@@ -113,12 +113,15 @@ def time_arithmetic(call: CallSite, left: Expr, right: Expr) -> Expr:
         if operator in "*/" and is_number(right.type):
             scaled = mapped(DOUBLE, np.multiply if operator == "*" else np.divide, left, cast(right, DOUBLE))
             return mapped(left.type, np.asarray, cast(like(scaled, right), BIGINT))
-        if operator in "+-" and left.type == right.type:
+        if operator in "+-" and left.type.id == right.type.id:
+            left, right = unified([left, right], call.zone)
             return _checked(operator, left.type, left, right)
     elif operator in "+-" and is_interval(right.type):
         return _shifted(time_of(left), operator, right)
     elif operator == "-" and is_moment(left.type) and is_moment(right.type):
-        return _checked("-", ELAPSED, *(counted(moment, DAY_MS) for moment in unified([left, right], call.zone)))
+        moments = unified([left, right], call.zone)
+        kind = pa.duration(moments[0].type.unit) if clock.per_day(moments[0].type) > DAY_MS else ELAPSED
+        return _checked("-", kind, *(counted(moment, clock.per_day(kind)) for moment in moments))
     kinds = f"{type_name(left.type)} {operator} {type_name(right.type)}"
     raise call.term.place.error(f"{kinds} has no meaning. Add an INTERVAL to a time, or use TIMESTAMPDIFF.")
 
@@ -127,14 +130,15 @@ def _shifted(moment: Expr, operator: str, interval: Expr) -> Expr:
     kind = moment.type
     if interval.type == MONTHS:
         return called(kind, partial(_months_later, 1 if operator == "+" else -1), moment, interval)
-    whole_seconds = isinstance(interval, Literal) and not interval.vector.values[0] % 1000
-    if types.is_timestamp(kind) and kind.unit == "s" and not whole_seconds:
-        moment = cast(moment, kind := pa.timestamp("ms", kind.tz))
+    unit, own_per_day = interval.type.unit, clock.per_day(interval.type)
+    whole_seconds = isinstance(interval, Literal) and not interval.vector.values[0] % (own_per_day // clock.DAY_SECONDS)
+    if types.is_timestamp(kind) and clock.per_day(kind) < own_per_day and not whole_seconds:
+        moment = cast(moment, kind := pa.timestamp(unit, kind.tz))
     units_per_day = clock.per_day(kind)
-    if units_per_day > DAY_MS:
-        interval = _checked("*", BIGINT, interval, constant(units_per_day // DAY_MS, BIGINT))
-    elif units_per_day < DAY_MS:
-        interval = _checked("/", BIGINT, interval, constant(DAY_MS // units_per_day, BIGINT))
+    if units_per_day > own_per_day:
+        interval = _checked("*", BIGINT, interval, constant(units_per_day // own_per_day, BIGINT))
+    elif units_per_day < own_per_day:
+        interval = _checked("/", BIGINT, interval, constant(own_per_day // units_per_day, BIGINT))
     if types.is_time(kind):
         return of_ticks(kind, lambda ticks: ticks % units_per_day, _checked(operator, BIGINT, moment, interval))
     return _checked(operator, kind, moment, interval)

@@ -57,6 +57,7 @@ class BoundJoin:
     condition: Condition
     alternatives: tuple[Condition, ...] = ()  # for SEMI and ANTI: the same, as a choice of ones that have more keys
     live: bool = False
+    fine_times: tuple[int | None, ...] = (None, None)  # each input's `Schema.fine_time`
 
     @property
     def tests_existence(self) -> bool:

@@ -10,8 +10,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, column_of
+from panewise.columns.arrays import Ints, column_of, values_of
 from panewise.columns.changes import DELETE, UPDATE_BEFORE, ops_of, without_ops
+from panewise.columns.times import PER_SECOND
 from panewise.operators.contract import Batch, OperatorContext
 from panewise.operators.join.base import JoinOperator
 from panewise.operators.join.matching import BoundJoin, Pairs, kept, only, picked
@@ -20,9 +21,18 @@ from panewise.operators.stored import restored, stored
 from panewise.state.sort_buffer import SortBuffer
 from panewise.windows.grid import FOREVER
 
+_FURTHEST_MS = 2**51  # beyond any row's time, and short of overflowing as microseconds
+
+
+def _micros(times_ms: Ints | int) -> Ints:
+    return np.minimum(np.maximum(times_ms, -_FURTHEST_MS), _FURTHEST_MS) * 1000
+
 
 class TemporalJoinOperator(JoinOperator):
-    """With `in_order`, a version is dropped if a newer one of its key came before it, as a deduplicating view does."""
+    """With `in_order`, a version is dropped if a newer one of its key came before it, as a deduplicating view does.
+
+    Versions are timed in microseconds, so that no row meets one from later in its own millisecond.
+    """
 
     def __init__(self, join: BoundJoin, context: OperatorContext, counted: Sequence[bool], in_order: bool) -> None:
         super().__init__(join, context, counted)
@@ -37,14 +47,20 @@ class TemporalJoinOperator(JoinOperator):
         if side == 0:
             self._waiting.add(batch.rows, batch.times)
         elif len(batch):
-            self._add_versions(batch, np.maximum(batch.times, row_watermarks))
+            self._add_versions(batch, row_watermarks)
         watermark = self._behind(*self._watermarks)
         for rows, times in self._waiting.release(watermark):
             yield self._joined(rows, times, batch.now)
-        self._versions.table.free(self._versions.expire(watermark)[1])
+        self._versions.table.free(self._versions.expire(int(_micros(watermark)))[1])
         yield self._passing(watermark, batch.now)
 
-    def _add_versions(self, batch: Batch, holds_from: Ints) -> None:
+    def _exact_times(self, rows: pa.RecordBatch, times: Ints, side: int) -> Ints:
+        if (index := self._join.fine_times[side]) is None:
+            return _micros(times)
+        column = rows.column(index)
+        return _micros(times) + values_of(column, np.int64) // (PER_SECOND[column.type.unit] // 10**6) % 1000
+
+    def _add_versions(self, batch: Batch, row_watermarks: Ints) -> None:
         changing = batch.rows.num_columns > len(self._join.inputs[1])
         rows = without_ops(batch.rows) if changing else batch.rows
         columns, used = self._matcher.keys(rows, 1, batch.now)
@@ -52,16 +68,18 @@ class TemporalJoinOperator(JoinOperator):
         if changing:
             used &= ops_of(batch.rows) != UPDATE_BEFORE
             joins &= ops_of(batch.rows) != DELETE
-        times = holds_from[used]
+        since = self._exact_times(rows, batch.times, 1)[used]
+        times = np.maximum(since, _micros(row_watermarks[used]))
         keys = self._state.keys.intern(only(columns, used), len(times))
         ids = self._versions.table.add(rows.filter(column_of(used)))
-        self._since.values[ids], self._joins.values[ids] = batch.times[used], joins[used]
-        rivals = np.full(len(times), FOREVER) if self._in_order else times
+        self._since.values[ids], self._joins.values[ids] = since, joins[used]
+        rivals = np.full(len(times), _micros(FOREVER)) if self._in_order else times
         self._versions.place_versions(keys, ids, times, rivals, self._since.values)
 
     def _joined(self, rows: pa.RecordBatch, times: Ints, now: int) -> Batch:
         columns, able = self._matcher.candidates(rows, 0, now)
-        versions = self._versions.latest(np.where(able, self._state.keys.find(columns, len(rows)), 0), times)
+        keys = np.where(able, self._state.keys.find(columns, len(rows)), 0)
+        versions = self._versions.latest(keys, self._exact_times(rows, times, 0))
         own, of_table = np.flatnonzero(self._joins.values[versions]), partial(kept, self._versions.table)
         pairs = self._matcher.matching(Pairs(own, versions[own], 0, len(rows)), rows, 0, of_table, now)
         own, found = pairs.padded(np.zeros(len(rows), np.bool_), 0) if self._join.keeps_unmatched(0) else pairs[:2]

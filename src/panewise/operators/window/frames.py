@@ -191,14 +191,14 @@ class TrailingWindows(_Frames):
         kind = windowing.kind
         assert isinstance(kind, Trailing)
         self._at_once, self._lag_ms = at_once, int(windowing.sql)
-        self._passed_on = passed_on(windowing, input)
+        self._passed_on, self._fine_time = passed_on(windowing, input), input.fine_time
         limits = {name: limit for name, limit in (("span", kind.size_ms), ("rows", kind.rows)) if limit is not None}
         super().__init__(windowing, input, metrics, live=live, ties=not (kind.by_rows or at_once), **limits)
 
     def _clear(self) -> None:
         super()._clear()
-        self._held, self._next_sweep = SortBuffer(), NEVER
-        self._held_singly: list[tuple[int, int, Values]] = []  # a heap, by time and arrival; only if `_held` is empty
+        self._held, self._next_sweep = SortBuffer(self._fine_time), NEVER
+        self._held_singly: list[tuple[int, int, int, Values]] = []  # a heap; only if `_held` is empty
         self._single_rows = self._declined = 0
         self._expiry: Expiry | None = None
         if self._windowing.ttl and self._frame["span"] < 0:  # a frame with a span empties by itself
@@ -273,9 +273,9 @@ class TrailingWindows(_Frames):
                     rows, times = [values], [time]
                 else:
                     self._single_rows += 1
-                    heappush(held, (time, self._single_rows, values))
+                    heappush(held, self._turn(time, self._single_rows, values))
             while held and held[0][0] <= reached:
-                due, _, row = heappop(held)
+                due, _, _, row = heappop(held)
                 times.append(due)
                 rows.append(row)
             for index, aggregates in self._take_values(rows, times) if rows else ():
@@ -285,6 +285,10 @@ class TrailingWindows(_Frames):
 
         return take
 
+    def _turn(self, time: int, arrival: int, values: Values) -> tuple[int, int, int, Values]:
+        """A single row behind what orders it as `_held` would."""
+        return time, 0 if self._fine_time is None else values[self._fine_time] or 0, arrival, values
+
     def _hold_singly(self) -> bool:
         """Turn the rows that wait into values, once single rows have been declined for as long as that takes."""
         self._declined += 1
@@ -292,14 +296,14 @@ class TrailingWindows(_Frames):
             return False
         table, times = self._held.contents(self._input.arrow)
         rows = values_of_batch(table.combine_chunks().to_batches()[0])
-        self._held_singly = list(zip(times.tolist(), range(len(rows)), rows, strict=True))
+        self._held_singly = list(map(self._turn, times.tolist(), range(len(rows)), rows))
         heapify(self._held_singly)
-        self._held, self._single_rows, self._declined = SortBuffer(), len(rows), 0
+        self._held, self._single_rows, self._declined = SortBuffer(self._fine_time), len(rows), 0
         return True
 
     def _hold_as_batch(self) -> None:
         if self._held_singly:
-            times, _, rows = zip(*sorted(self._held_singly), strict=True)
+            times, _, _, rows = zip(*sorted(self._held_singly), strict=True)
             self._held.add(batch_of_values(rows, self._input.arrow), np.array(times))
             self._held_singly = []
 

@@ -13,8 +13,8 @@ from panewise.columns.scope import Scope
 from panewise.columns.types import is_number, is_text
 from panewise.errors import UsageError
 from panewise.expr.datatypes import sql_type, type_name
-from panewise.expr.expression import Formula
-from panewise.expr.terms import conjuncts
+from panewise.expr.expression import Dialect, Formula
+from panewise.expr.terms import Term, call, conjuncts
 from panewise.operators.contract import Operator, OperatorContext
 from panewise.operators.join.matching import BoundJoin
 from panewise.operators.join.unnest import UnnestOperator, item_type
@@ -31,6 +31,7 @@ from panewise.plan.joins import (
 from panewise.plan.node import has_windows, is_live
 from panewise.planner.bind.base import Binding, binds
 from panewise.planner.bind.conditions import Splitter
+from panewise.windows.durations import Span
 
 
 def bound_join(node: Join, scopes: Sequence[Scope]) -> BoundJoin:
@@ -40,7 +41,10 @@ def bound_join(node: Join, scopes: Sequence[Scope]) -> BoundJoin:
     sides = [without_op(scope.schema) for scope in scopes]
     both = Scope(Schema(tuple(joined_fields(sides, joining.aliases)), growing=any(side.growing for side in sides)))
     parts = [part for formula in formulas for part in conjuncts(formula.term)]
-    splitter = Splitter(both, len(sides[0]), formulas[0].dialect if formulas else None)
+    dialect = formulas[0].dialect if formulas else Dialect(tables=tuple(filter(None, joining.aliases)))
+    if isinstance(node, IntervalJoin) and joining.shared is not None:
+        parts += _exactly_between(node, sides)
+    splitter = Splitter(both, len(sides[0]), dialect)
     condition = splitter.condition(parts, node.key if isinstance(node, TemporalJoin) else None)
     versioned_by = {right.casefold() for _, right in condition.key_columns if right}
     if isinstance(node, TemporalJoin) and len(versioned_by) < len(node.key):
@@ -65,7 +69,17 @@ def bound_join(node: Join, scopes: Sequence[Scope]) -> BoundJoin:
     ]
     schema = sides[timed_by].with_fields([*fields, OP_FIELD] if node.properties.changelog else fields)
     inputs, origins = (sides[0].arrow, sides[1].arrow), tuple(source for _, source in columns)
-    return BoundJoin(joining.kind, inputs, schema, origins, condition, alternatives, is_live(node))
+    fine_times = tuple(side.fine_time for side in sides)
+    return BoundJoin(joining.kind, inputs, schema, origins, condition, alternatives, is_live(node), fine_times)
+
+
+def _exactly_between(node: IntervalJoin, sides: Sequence[Schema]) -> list[Term]:
+    """The operator bounds milliseconds. SQL has a condition that sees finer times, and Python's gets one here."""
+    names = [next((field.name for field in side if field.role == Role.TIME), None) for side in sides]
+    if None in names or all(side.fine_time is None for side in sides):
+        return []
+    left, right = (Term("COLUMN", (), path) for path in zip(node.joining.aliases, names, strict=True))
+    return [call("BETWEEN", right, *(call("+", left, Term("INTERVAL", (), Span(ms))) for ms in node.between))]
 
 
 def _await_columns(joining: Joining, formulas: Sequence[Formula], scopes: Sequence[Scope]) -> None:

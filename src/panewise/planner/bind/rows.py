@@ -82,5 +82,9 @@ def bind_watermarks(node: AssignWatermarks, scopes: Sequence[Scope]) -> Binding:
     timed = replace(time, role=Role.TIME)
     if not pa.types.is_timestamp(time.type):
         timed = replace(timed, type=pa.timestamp("ms", reading.zone), declared=False)
-    fields = tuple(timed if field is time else field for field in rows)
+    fields = tuple(timed if field is time else _untimed(field) for field in rows)
     return Binding(replace(rows, fields=fields, zone=reading.zone if timed.type.tz else None), make)
+
+
+def _untimed(field: Field) -> Field:
+    return replace(field, role=None) if field.role == Role.TIME else field
