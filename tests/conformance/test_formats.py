@@ -57,4 +57,4 @@ def test_a_declared_column_holds_what_flinks_holds(case):
         assert same(found[-1], values[-1])
     for field in fields[::4]:
         assert json.dumps(decoded(case, [field])) == json.dumps([found[fields.index(field)]])
-    assert decoded(case, unreadable, lenient=True) == []
+    assert [field for field in unreadable if decoded(case, [field]) != [FAILS]] == []

@@ -126,8 +126,8 @@ def test_records_that_are_no_changes_are_set_aside_with_their_cause(tmp_path):
     bad, good = {"id": 1, "n": "many"}, {"id": 1, "n": 2}
     records = [{"id": 1}, {"op": "t"}, {"op": "c", "after": 7}, {"op": "c", "after": bad}]
     path, rejects = saved(tmp_path, [*records, {"op": "u", "before": bad, "after": good}]), []
-    ddl = declared(path, "debezium-json", "id INT, n INT", ", 'debezium-json.ignore-parse-errors' = 'true'")
-    assert list(sql(ddl + "SELECT * FROM t").configure(rejects=rejects.append)) == [good]
+    ddl, source = declared(path, "debezium-json", "id INT, n INT"), f"{path}?format=debezium-json&skip_bad=true"
+    assert list(sql(ddl + "SELECT * FROM t", t=source).configure(rejects=rejects.append)) == [good]
     causes = ["has no 'op'", "'t' is not an insert", "has no row", "'many'", "'many'"]
     assert [cause in reject.detail for cause, reject in zip(causes, rejects, strict=True)] == [True] * 5
     assert rejects[-1].row["op"] == "u" and rejects[-1].position.endswith("line 5")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from support.inputs import T0, column, rows_of, summed, totals
 
-from panewise import PanewiseError, Tumbling, agg, read, sql, triggers
+from panewise import ManualClock, PanewiseError, Tumbling, agg, read, sql, triggers
 from panewise.errors import InputError
 
 NINE = datetime(2026, 3, 14, 9, tzinfo=UTC)
@@ -169,9 +169,9 @@ def test_a_frame_may_hold_any_kind_of_column():
 
 def declared(path, kind, rejects=None):
     form = path.suffix[1:].removesuffix("l")
-    lenient = f", '{form}.ignore-parse-errors' = 'true'" if rejects is not None else ""
-    options = f"'connector' = 'filesystem', 'path' = '{path}', 'format' = '{form}'{lenient}"
-    stream = sql(f"CREATE TABLE t (n INT, v {kind}) WITH ({options}); SELECT v FROM t")
+    options = f"'connector' = 'filesystem', 'path' = '{path}', 'format' = '{form}'"
+    tables = {} if rejects is None else {"t": f"{path}?skip_bad=true" + ("&names=n,v" if form == "csv" else "")}
+    stream = sql(f"CREATE TABLE t (n INT, v {kind}) WITH ({options}); SELECT v FROM t", **tables)
     return [row["v"] for row in rows_of(stream, rejects=None if rejects is None else rejects.append)]
 
 
@@ -322,3 +322,60 @@ def test_try_cast_keeps_every_digit(saved, other, value):
     table = saved(f"v\n123456789012345678.91\n{other}\n")
     found = [row["v"] for row in sql("SELECT TRY_CAST(v AS DECIMAL(30, 2)) AS v FROM t", t=table)]
     assert found == [Decimal("123456789012345678.91"), value]
+
+
+def test_ignore_parse_errors_nulls_the_field_as_flink_does(saved):
+    lines = ['{"id": 1, "n": "abc", "r": {"a": "x", "b": 2}, "l": [1, "x"]}', "junk", '{"id": 2, "n": 1e11, "r": 5}']
+    options = (
+        f"'path' = '{saved(chr(10).join(lines), 'a.json')}', 'format' = 'json', 'json.ignore-parse-errors' = 'true'"
+    )
+    script = f"""CREATE TABLE t (id INT, n INT, r ROW<a INT, b INT>, l ARRAY<INT>)
+        WITH ('connector' = 'filesystem', {options}); SELECT * FROM t"""
+    rejects, notices = [], []
+    rows = rows_of(sql(script), rejects=rejects.append, notice=notices.append)
+    assert [tuple(row.values()) for row in rows] == [(1, None, {"a": None, "b": 2}, [1, None]), (2, None, None, None)]
+    assert [reject.row for reject in rejects] == ["junk"]
+    assert any("line 1: 'abc' in column 'n'" in notice for notice in notices)
+
+
+def pushed(query, values, size):
+    """The first column of the results, and the values that were rejected."""
+    rejects, rows = [], [{"ts": T0, "v": value} for value in values]
+    job = sql(query, t=LIVE).configure(rejects=rejects.append).start(ManualClock())
+    results = [row for start in range(0, len(rows), size) for row in job.push(rows[start : start + size])] + job.close()
+    return [next(iter(row.values())) for row in results], [reject.row["v"] for reject in rejects]
+
+
+HOURS = "TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR)"
+BY_HOUR = "GROUP BY window_start, window_end"
+
+
+@pytest.mark.parametrize("size", [1, 9])
+def test_an_odd_value_in_a_condition_costs_only_its_row(size):
+    values, odd = [True, "unknown", 1, "No", {"a": 1}, None, "n/a", 2, "TRUE"], ["unknown", {"a": 1}, 2]
+    assert pushed("SELECT v FROM t WHERE v", values, size) == ([True] * 3, odd)
+    assert pushed(f"SELECT COUNT_IF(v) FROM {HOURS} {BY_HOUR}", values, size) == ([3], odd)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize(
+    ("query", "wrap"),
+    [
+        (f"SELECT SUM(v[1]) FROM {HOURS}", lambda price: [price]),
+        (f"SELECT SUM(v['price']) FROM {HOURS}", lambda price: {"price": price}),
+        (f"SELECT SUM(p) FROM {HOURS} CROSS JOIN UNNEST(v) AS u (p)", lambda price: [price]),
+        (f"SELECT SUM(u.price) FROM {HOURS} CROSS JOIN UNNEST(v) AS u", lambda price: [{"price": price, "n": 1}]),
+        (f"SELECT SUM(price) FROM {HOURS} CROSS JOIN UNNEST(v.all) AS u", lambda price: {"all": [{"price": price}]}),
+        (f"SELECT SUM(w.price) FROM (SELECT window_start, window_end, v AS w FROM {HOURS})", lambda p: {"price": p}),
+    ],
+)
+def test_what_is_within_a_column_is_read_by_its_use(query, wrap, size):
+    values = list(map(wrap, [1, "2.5", "free", "n/a"]))
+    assert pushed(f"{query} {BY_HOUR}", values, size) == ([3.5], [wrap("free")])
+
+
+def test_a_word_before_compared_json_numbers_is_named(saved, block):
+    block(8)
+    path = saved("".join(f'{{"v": {value}}}\n' for value in ('"x"', 2, 3)), "a.jsonl")
+    with pytest.raises(InputError, match="line 1: 'x' in column 'v' is not a number"):
+        rows_of(sql("SELECT MAX(v) FROM t", t=path))

@@ -5,15 +5,18 @@ import os
 import pty
 import random
 import re
+import sqlite3
 import subprocess
 import sys
 from collections import Counter
+from contextlib import closing
 
 import pyarrow as pa
 import pytest
 from support.delivering import deliver, opened
-from support.servers import fresh_name
+from support.servers import fresh_name, wait_for
 
+from panewise import sql
 from panewise.plan.endpoints import PlanProperties
 from panewise.sql.ddl.jdbc import sink_from_ddl
 
@@ -198,3 +201,26 @@ def test_on_a_terminal_the_table_is_drawn_again_in_place():
         ["k00", "8"],
         ["k01", "7"],
     ]
+
+
+@pytest.mark.parametrize("declaration", ["", "CREATE TABLE t (k DECIMAL(2, 1), v INT, ts TIMESTAMP(3));"])
+@pytest.mark.parametrize("clause", ["", "ON CONFLICT DO DEDUPLICATE"])
+def test_results_that_a_cast_gives_one_key_do_not_delete_each_other(tmp_path, declaration, clause):
+    """The totals are those that Flink 2.3 gives."""
+    with closing(sqlite3.connect(path := tmp_path / "a.db")) as database:
+        database.execute("CREATE TABLE o (k INT PRIMARY KEY, total INT)")
+
+    def table():
+        with closing(sqlite3.connect(path)) as database:
+            return database.execute("SELECT * FROM o").fetchall()
+
+    def rows():
+        for k, v, total in [(1.4, 10, 10), (1.2, 1, 1), (1.2, 100, 10)]:
+            yield {"k": k, "v": v, "ts": "2026-03-14 09:00"}
+            wait_for(lambda total=total: table() == [(1, total)], f"the total {total}", 30)
+
+    script = f"""{declaration} CREATE TABLE o (k INT, total INT, PRIMARY KEY (k) NOT ENFORCED)
+        WITH ('connector' = 'jdbc', 'url' = 'jdbc:sqlite:{path}', 'table-name' = 'o');
+        INSERT INTO o SELECT k, SUM(v) FROM t GROUP BY k HAVING SUM(v) < 100 {clause}"""
+    sql(script, t=rows(), watermark="0s").write()
+    assert table() == [(1, 10)]

@@ -51,7 +51,8 @@ def test_names_comments_and_the_rest_of_ddl(tmp_path):
         CREATE VIEW v AS SELECT 1; DROP VIEW v; DROP TABLE IF EXISTS v;
         CREATE VIEW v AS SELECT * FROM lenient;;
         SELECT * FROM v; -- the end"""
-    [row] = sql(script).configure(rejects=lambda reject: None)
+    row, nulled = sql(script)
+    assert nulled["金额"] is None
     assert list(row.items()) == [("城市", "上海"), ("双 倍", Decimal(3)), ("金额", Decimal("1.5")), ("select", None)]
 
 

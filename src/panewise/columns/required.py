@@ -17,7 +17,7 @@ class TypeHint(IntEnum):
     ORDER = 4  # compared or sorted: a stray word among numbers must not turn them into text
     TEXT = 5
     LABEL = 6  # sorted, but also a key or text: read as for KEY, so that 007 keeps its zeros
-    FLAG = 7  # a condition: read as for VALUE, so that TRUE and True are true
+    FLAG = 7  # a condition: TRUE, yes and 1 are true
     NUMBER = 8
     EXACT = 9  # a number that may have more digits than a float or an integer holds
     TIME = 10
@@ -28,6 +28,9 @@ _LABELLING = ({TypeHint.ORDER, TypeHint.KEY}, {TypeHint.ORDER, TypeHint.TEXT})
 
 def _both(one: TypeHint, other: TypeHint) -> TypeHint:
     return TypeHint.LABEL if {one, other} in _LABELLING else max(one, other)
+
+
+ITEMS = "[]"  # in a dotted name, the items of an array. Their fields follow the array's name directly
 
 
 class ColumnName(NamedTuple):
@@ -77,9 +80,14 @@ class RequiredColumns:
             return reduce(_both, meant) if meant else TypeHint.VALUE if self.rest else None
         return self.uses.get(folded, TypeHint.VALUE if self.rest else None)
 
+    def within(self, name: str) -> list[tuple[str, TypeHint]]:
+        """The fields within this column that are read, each by the rest of its dotted name."""
+        parts = ((*column.name.partition("."), hint) for column, hint in self.hints.items())
+        return [(rest, hint) for first, _, rest, hint in parts if rest and first.casefold() == name.casefold()]
+
     def has_members(self, name: str) -> bool:
         """Whether a field within this column is read."""
-        return any(used.startswith(f"{name.casefold()}.") for used in self.uses)
+        return any(used.startswith(f"{name.casefold()}.") and not used.endswith(ITEMS) for used in self.uses)
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
         return RequiredColumns(self.hints, self.rest or other.rest).using(other.hints.items())

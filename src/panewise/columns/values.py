@@ -352,3 +352,6 @@ def _text(value: Any) -> str:
     if isinstance(value, float):
         return repr(float(value)).removesuffix(".0")  # as Arrow writes it
     return value if isinstance(value, str) else encode(value)
+
+
+TRUE_WORDS, FALSE_WORDS = text_column(["t", "true", "y", "yes", "1"]), text_column(["f", "false", "n", "no", "0"])

@@ -51,6 +51,8 @@ class Decoder:
             reading.time_format,
             loose=scan.source.open_ended,
         )
+        self._nulls_bad = reading.nulls_bad
+        self._with_nulled = set[str]()  # the columns of which that has been said
         self._readers: dict[str, Reader] = {}
         self._names: list[str] = []  # of the batches' columns
         self._order: list[str] = []
@@ -243,7 +245,19 @@ class Decoder:
             sound = np.ones(count, np.bool_)
             sound[list(findings.faults)] = False
             draft = reader.draft(draft.field, draft.column.take(column_of(np.arange(count), valid=sound)))
-        return reader.settle(draft, findings)
+        return self._with_nulls(reader, draft, parsed, findings) if self._nulls_bad else reader.settle(draft, findings)
+
+    def _with_nulls(self, reader: Reader, draft: Draft, parsed: Parsed, findings: Findings) -> pa.Array:
+        own = Findings(findings.notice)
+        column = reader.settle(draft, own)
+        if own.faults and reader.name not in self._with_nulled:
+            self._with_nulled.add(reader.name)
+            row = min(own.faults)
+            findings.notice(
+                f"{parsed.origin(np.array([row]))[0].position}: {own.faults[row]} It and all like it are null, as "
+                "ignore-parse-errors asks."
+            )
+        return column
 
     def _set_aside(self, batch: Batch, broken: Broken, faults: dict[int, str], metrics: OperatorMetrics) -> Batch:
         stops = not (self._source.live or self._source.skip_bad)

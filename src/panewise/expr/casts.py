@@ -11,7 +11,7 @@ from pyarrow import types
 from panewise.columns.arrays import bytes_of, true_of
 from panewise.columns.times import INSTANT, read_times
 from panewise.columns.types import is_list, is_number
-from panewise.columns.values import text_column
+from panewise.columns.values import FALSE_WORDS, TRUE_WORDS
 from panewise.columns.zones import DAY_MS
 from panewise.expr import clock, exact
 from panewise.expr.datatypes import (
@@ -38,7 +38,6 @@ from panewise.expr.tree import Cast, Expr, UnlessNull, called, like
 from panewise.expr.vectors import Vector, dtype_of, from_arrow, from_numpy, nulls, patched
 
 JAVA_NUMBER = r"^\s*[-+]?(?:NaN|Infinity|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?[dDfF]?)\s*$"
-_TRUE, _FALSE = text_column(["t", "true", "y", "yes", "1"]), text_column(["f", "false", "n", "no", "0"])
 _SPACE = " \t\n\r\f"
 
 
@@ -167,7 +166,7 @@ def _floats_from_text(kind: pa.DataType, texts: Vector) -> Vector:
 
 def _truths_from_text(texts: Vector) -> Vector:
     words = pc.ascii_lower(texts.array)
-    true, false = (true_of(pc.is_in(words, value_set=spellings)) for spellings in (_TRUE, _FALSE))
+    true, false = (true_of(pc.is_in(words, value_set=spellings)) for spellings in (TRUE_WORDS, FALSE_WORDS))
     return from_numpy(true, BOOLEAN, texts.valid).failing(~(true | false), _not(texts, "true or false"))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from panewise.columns.required import ColumnName, TypeHint
+from panewise.columns.required import ITEMS, ColumnName, TypeHint
 from panewise.columns.schema import Field
 from panewise.columns.scope import Scope
 from panewise.errors import UnknownColumn, UsageError
@@ -25,6 +25,13 @@ class Expression(ABC):
     @abstractmethod
     def uses(self, use: TypeHint) -> Iterable[tuple[ColumnName, TypeHint]]:
         """The columns that it may read and how, when its own value is put to `use`."""
+
+    def uses_within(self, member: str, use: TypeHint) -> list[tuple[ColumnName, TypeHint]]:
+        """What it means for its column, if it is a copy of one, that a field within its value is put to `use`."""
+        if self.tree.op != "COLUMN":
+            return []
+        *_, (column, _) = self.uses(use)
+        return [(column._replace(name=f"{column.name}.{member}"), use)]
 
     @property
     @abstractmethod
@@ -81,6 +88,9 @@ class Formula(Expression):
                 if len(path) > 1:
                     yield ColumnName(".".join(path), table), use
             elif term.args:
+                if term.op == "ITEM" and use != TypeHint.VALUE:
+                    whole, key = term.args
+                    yield from replace(self, term=whole).uses_within(key.value if key.op == "TEXT" else ITEMS, use)
                 pending += zip(term.args, argument_uses(term, use), strict=True)
 
     @property

@@ -27,6 +27,7 @@ class Reading:
     zone: str = "UTC"  # for instants written without an offset, and for showing instants
     time_unit: str | None = None  # of numeric times: "s", "ms", "us" or "ns"
     time_format: str | None = None  # a strftime pattern, for dates that could be read in two ways
+    nulls_bad: bool = False  # whether a field that does not fit its declared type is null, and its row goes on
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from panewise.columns.required import ColumnName, RequiredColumns, TypeHint
+from panewise.columns.required import ITEMS, ColumnName, RequiredColumns, TypeHint
 from panewise.expr.expression import Formula
 from panewise.operators.join.caching import Caching
 from panewise.plan.assign import Whole
@@ -238,7 +238,11 @@ class Unnest(Node):
         uses = [(used, hint) for used, hint in after.hints.items() if used.qualifier != self.aliases[1]]
         if self.aliases[0] is not None:
             uses = [(ColumnName(used.name), hint) for used, hint in uses]
-        return RequiredColumns(rest=after.rest).using([*uses, (ARRAY, TypeHint.VALUE)])
+        own = [(used.name, hint) for used, hint in after.hints.items() if used.qualifier in (None, self.aliases[1])]
+        if len(self.names) == 1:
+            own += [(ITEMS, hint) for name, hint in own if name.casefold() == self.names[0].casefold()]
+        within = [(f"{ARRAY}.{name}", hint) for name, hint in own if hint != TypeHint.VALUE]
+        return RequiredColumns(rest=after.rest).using([*uses, *within, (ARRAY, TypeHint.ARRAY)])
 
     @property
     def properties(self) -> PlanProperties:

@@ -36,6 +36,7 @@ class Compute(Node):
         required = after.without(replaced) if self.stars else RequiredColumns()
         for name, value in self.named:
             required = required.using(value.uses(after.hint_for(name, names) or TypeHint.VALUE))
+            required = required.using(use for inner in after.within(name) for use in value.uses_within(*inner))
         # A flag that is also shown as text must still be read as true or false.
         return required.using(self.where.uses(TypeHint.FLAG)) if self.where else required
 

@@ -85,10 +85,10 @@ def declared_schema(scan: Scan) -> Schema:
     return with_op(schema) if scan.properties.changelog else schema
 
 
-def bind_declared(root: Node) -> dict[Node, Schema]:
-    """The schemas of the steps whose inputs all have DDL, which need no row to be bound."""
+def declared_result(root: Node) -> Schema | None:
+    """Bind the steps whose inputs all have DDL, and so need no row. Gives the last one's schema, if it is such."""
     schemas: dict[Node, Schema] = {}
-    for node in walk(with_changes(root).root):
+    for node in walk(root := with_changes(root).root):
         if isinstance(node, Scan):
             if node.reading.declared is not None:
                 schemas[node] = declared_schema(node)
@@ -96,4 +96,4 @@ def bind_declared(root: Node) -> dict[Node, Schema]:
             step = bind(node, [schemas[source] for source in node.inputs])
             step.make(OperatorContext())  # an operator checks what only it needs
             schemas[node] = step.schema
-    return schemas
+    return schemas.get(root)

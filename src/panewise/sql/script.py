@@ -6,7 +6,7 @@ from typing import Any
 
 from panewise.plan.endpoints import Reading, Sink
 from panewise.plan.node import Node, Scan, is_live
-from panewise.planner.binder import bind_declared
+from panewise.planner.binder import declared_result
 from panewise.sql.ddl.tables import Declared
 from panewise.sql.parsing import syntax
 from panewise.sql.parsing.parser import parse_script, room_to_nest
@@ -61,7 +61,7 @@ def compile_script(
         else:
             statements.append(Statement(planner.relation(command, catalog).node, None))
         if is_live(statements[-1].root):  # so that a mistake need not wait for the first row
-            bind_declared(statements[-1].root)
+            declared_result(statements[-1].root)
     return statements
 
 

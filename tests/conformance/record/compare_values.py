@@ -62,16 +62,13 @@ def same(flink: Any, ours: Any) -> bool:
     return json.dumps(flink, sort_keys=True) == json.dumps(ours, sort_keys=True)
 
 
-def columns(
-    table: str, lines: list[str], form: str, items: list[str], zone: str = "UTC", *, lenient: bool = False
-) -> list[list[Any]]:
+def columns(table: str, lines: list[str], form: str, items: list[str], zone: str = "UTC") -> list[list[Any]]:
     """The value of each item for each line."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"t.{form}")
         path.write_text("".join(text + "\n" for text in lines), encoding="utf-8")
         script = f"""SET 'table.local-time-zone' = '{zone}';
-            CREATE TABLE t ({table}) WITH ('connector' = 'filesystem', 'format' = '{form}', 'path' = '{path}',
-                '{form}.ignore-parse-errors' = '{lenient}');
+            CREATE TABLE t ({table}) WITH ('connector' = 'filesystem', 'format' = '{form}', 'path' = '{path}');
             SELECT id, {", ".join(f"{item} AS c{index}" for index, item in enumerate(items))} FROM t"""
         results = panewise.sql(script).configure(rejects=lambda reject: None).to_arrow()
     return [[as_recorded(value, column.type) for value in column.to_pylist()] for column in results.columns[1:]]
@@ -102,13 +99,13 @@ def expression_differences(table: dict, cases: list[dict]) -> Iterator[Differenc
                     yield Difference(case["sql"], row, flink, ours)
 
 
-def decoded(case: dict, fields: list[str], *, lenient: bool = False) -> list[Any]:
-    """The value of each field; or, if `lenient`, of those that can be read."""
+def decoded(case: dict, fields: list[str]) -> list[Any]:
+    """The value of each field."""
     lines = [line(case["format"], number, field) for number, field in enumerate(fields)]
     try:
-        return columns(f"id INT, v {case['type']}", lines, case["format"], ["v"], lenient=lenient)[0]
+        return columns(f"id INT, v {case['type']}", lines, case["format"], ["v"])[0]
     except InputError:
-        return [] if lenient else [FAILS] * len(fields)
+        return [FAILS] * len(fields)
 
 
 def format_differences(case: dict) -> Iterator[Difference]:

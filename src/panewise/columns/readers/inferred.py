@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from panewise.columns.readers.base import Findings, Reader
 from panewise.columns.readers.exact import ExactReader
+from panewise.columns.readers.flag import FlagReader
 from panewise.columns.readers.key import KeyReader
 from panewise.columns.readers.time import TemporalReader
 from panewise.columns.readers.value import ValueReader
@@ -29,11 +30,13 @@ class Inference:
             return ExactReader(name, TypeHint.NUMBER if use == TypeHint.EXACT else TypeHint.VALUE, self)
         if use in (TypeHint.KEY, TypeHint.LABEL):
             return KeyReader(name, self)
+        if use == TypeHint.FLAG:
+            return FlagReader(name, self)
         if use == TypeHint.ARRAY:
             return ValueReader(name, TypeHint.VALUE, self, shape=list)
         if use == TypeHint.VALUE and self.required.has_members(name):
             return ValueReader(name, use, self, shape=dict)
-        return ValueReader(name, TypeHint.VALUE if use == TypeHint.FLAG else use, self)
+        return ValueReader(name, use, self)
 
 
 def as_numbers(field: pa.Field, texts: pa.Array, findings: Findings) -> pa.Array:

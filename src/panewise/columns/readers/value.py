@@ -10,7 +10,7 @@ from panewise.columns import times as time
 from panewise.columns.arrays import Bools, bytes_of, column_of, valid_of, values_of
 from panewise.columns.decimals import fitted
 from panewise.columns.readers.base import Draft, Findings, Reader, natural, settle_items, within_limit
-from panewise.columns.required import TypeHint
+from panewise.columns.required import ITEMS, TypeHint
 from panewise.columns.schema import schema_from, schema_text
 from panewise.columns.types import EMPTY_LISTS, TEXT, is_list, is_number
 from panewise.columns.values import (
@@ -73,10 +73,16 @@ class ValueReader(Reader):
 
     def _member(self, name: str, beside: Iterable[str] = ()) -> Reader:
         if name not in self._members:
-            path = f"{self.name}.{name}" if name else self.name
-            use = self._inference.required.hint_for(path, [f"{self.name}.{own}" for own in beside]) if name else None
-            self._members[name] = self._inference.reader(path, use or TypeHint.VALUE)
+            path = f"{self.name}.{name or ITEMS}"
+            use = self._inference.required.hint_for(path, [f"{self.name}.{own}" for own in beside]) or TypeHint.VALUE
+            self._members[name] = self._inference.reader(path, use) if name else self._item_reader(use)
         return self._members[name]
+
+    def _item_reader(self, use: TypeHint) -> Reader:
+        """Items may be objects whatever their use, since UNNEST takes an object with one field for that field."""
+        reader = ValueReader(self.name, use if use == TypeHint.NUMBER else TypeHint.VALUE, self._inference)
+        reader._nests = True
+        return reader
 
     def draft(self, field: pa.Field, column: pa.Array) -> Draft:
         if field is self._steady:
@@ -133,7 +139,7 @@ class ValueReader(Reader):
         ):
             return self._widened(draft, self._decimals(draft, findings), findings)
         if self._use == TypeHint.ORDER and self._kind == TEXT and (mark or is_number(kind)):
-            self._doubtful = draft.field if mark == BARE else bare_field(self.name, ".")
+            self._doubtful = bare_field(self.name, decimal_of(draft.field) if mark == BARE else ".")
         if mark == MIXED or _shape(kind):
             draft, mark = Draft(pa.field("", TEXT), as_text(draft.field, draft.column)), MIXED
         column = self._from_text(draft, mark, findings) if draft.column.type == TEXT else draft.column

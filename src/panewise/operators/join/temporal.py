@@ -58,7 +58,8 @@ class TemporalJoinOperator(JoinOperator):
         if (index := self._join.fine_times[side]) is None:
             return _micros(times)
         column = rows.column(index)
-        return _micros(times) + values_of(column, np.int64) // (PER_SECOND[column.type.unit] // 10**6) % 1000
+        micros: Ints = values_of(column, np.int64) // (PER_SECOND[column.type.unit] // 10**6)
+        return _micros(times) + micros % 1000
 
     def _add_versions(self, batch: Batch, row_watermarks: Ints) -> None:
         changing = batch.rows.num_columns > len(self._join.inputs[1])

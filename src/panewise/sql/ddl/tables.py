@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from panewise.columns.types import TEXT, is_text
 from panewise.errors import UnknownColumn, UsageError
+from panewise.expr.coercion import common_type
 from panewise.expr.expression import Dialect, Formula
 from panewise.operators.projection import Star
-from panewise.plan.endpoints import Reading, Sink, Source
-from panewise.plan.node import Node, Scan
+from panewise.plan.endpoints import PlanProperties, Reading, Sink, Source
+from panewise.plan.node import Node, Scan, is_live
 from panewise.plan.relational import Compute
+from panewise.planner.binder import declared_result
 from panewise.sql.ddl.connectors import checked, sink_of, source_of
-from panewise.sql.ddl.options import Columns
+from panewise.sql.ddl.options import Columns, is_true
 from panewise.sql.parsing.kinds import length_of
 from panewise.sql.parsing.syntax import CreateTable, Insert, SqlType, Term, column
 from panewise.sql.queries.positional import renamed
@@ -27,11 +30,32 @@ def _zoned(kind: pa.DataType, zone: str) -> pa.DataType:
     return pa.timestamp(kind.unit, zone) if pa.types.is_timestamp(kind) and kind.tz else kind
 
 
+@dataclass(frozen=True, eq=False)
 class _Stored(Compute):
     """Casts columns to a table's types. They keep their names, and so their meaning."""
 
+    merges_keys: bool = False  # whether the casts may give two results one key
+
     def renamed(self, column: str | None) -> str | None:
         return column if any(name == column for name, _ in self.named) else None
+
+    @property
+    def properties(self) -> PlanProperties:
+        return replace(super().properties, upsert_key=None) if self.merges_keys else super().properties
+
+
+def _may_merge_keys(node: Node, kinds: dict[str, pa.DataType]) -> bool:
+    """Whether two of the changing results could have one key in these types, as 1.2 and 1.4 have as integers."""
+    properties = node.properties
+    keys = [key for key in properties.upsert_key or () if key != properties.rank and not is_text(kinds.get(key, TEXT))]
+    if not (keys and properties.changelog and is_live(node)) or properties.firing:
+        return False
+    schema = declared_result(node)
+    return not (schema and all(_holds(kinds[key], schema.find(key).type) for key in keys))
+
+
+def _holds(kind: pa.DataType, source: pa.DataType) -> bool:
+    return bool(kind == source or (not pa.types.is_floating(kind) and common_type(kind, source) == kind))
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +132,9 @@ class Declared:
         clocked = any(own.computed and own.computed.op == "PROCTIME" for own in columns)
         if (self.table.watermark or clocked or context.timing.has_default) and not context.settings.batch:
             source = source.watermarked()
-        node: Node = Scan((), source, replace(reading, declared=schema))
+        options = {} if self.source else self.table.options
+        nulls_bad = any(is_true(options, name) for name in options if name.endswith(".ignore-parse-errors"))
+        node: Node = Scan((), source, replace(reading, declared=schema, nulls_bad=nulls_bad))
         if len(schema) < len(columns):
             # A star for the stored columns that come first lets those that nothing uses go unread.
             first = next(index for index, own in enumerate(columns) if own.computed)
@@ -146,4 +172,5 @@ class Declared:
         ]
         flags = [] if self.table.primary_key else filter(None, (node.properties.firing, node.properties.replaces))
         casts = [(name, Formula(Term("CAST", (value,), SqlType(kind)), Dialect(zone))) for name, value, kind in values]
-        return _Stored((node,), (*casts, *((flag, Formula(column(flag))) for flag in flags))), sink
+        merges = bool(self.table.primary_key) and _may_merge_keys(node, dict(stored.values()))
+        return _Stored((node,), (*casts, *((flag, Formula(column(flag))) for flag in flags)), merges_keys=merges), sink

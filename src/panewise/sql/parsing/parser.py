@@ -169,7 +169,10 @@ class _Statements(FlinkParser):
     def _insert(self) -> Insert:
         target = self._named()
         partition = tuple(self.listed(self._fixed_value)) if self.words("PARTITION") else ()
-        return Insert(target, self._names(), self._query(), partition)
+        insert, place = Insert(target, self._names(), self._query(), partition), self.place()
+        if self.words("ON CONFLICT") and not self.words("DO DEDUPLICATE"):
+            raise place.unsupported("This kind of ON CONFLICT", "DO DEDUPLICATE is, and is the default.")
+        return insert
 
     def _fixed_value(self) -> tuple[str, Term]:
         name = self.name()
