@@ -216,6 +216,37 @@ def test_a_changed_filter_needs_a_word_and_keeps_the_open_windows(before, after,
     assert all(result["n"] >= whole["n"] for result, whole in zip(found, expected, strict=True))
 
 
+def above(least):
+    return lambda row: int(row["amount"] > min(least))
+
+
+@pytest.mark.parametrize("held", [tuple, list])
+def test_one_function_with_other_values_has_state_of_its_own(held):
+    before, after = (job(**{name + str(n): agg.sum(above(held([n]))) for n in (2, 6)}) for name in ("over", "above"))
+    found, expected = across(before, after)
+    assert found == expected != []
+
+
+HIDDEN = {
+    "decorated": "def wrap(f):\n return lambda row: f(row)\n@wrap\ndef keep(row):\n return row['amount'] > {}",
+    "cached": "@functools.cache\ndef big(amount):\n return amount > {}\nkeep = lambda row: big(row['amount'])",
+    "in a module": "own = types.ModuleType('own')\nown.big = lambda n: n > {}\nkeep = lambda r: own.big(r['amount'])",
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN)
+def test_a_changed_body_is_noticed_however_it_is_reached(name):
+    def keeping(least):
+        names = {}
+        exec("import functools, types\n" + HIDDEN[name].format(least), names)
+        return job(where=names["keep"])
+
+    found, expected = across(keeping(1), keeping(1))
+    assert found == expected
+    with pytest.raises(CheckpointError, match=r"in filter.. has changed"):
+        keeping(2).start(checkpoint="saved", **QUIET)
+
+
 @pytest.mark.parametrize(
     "after",
     [lambda: rows().key_by("shop").aggregate(n=agg.count()), lambda: job(kind=Count(5, every=1))],

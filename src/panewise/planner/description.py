@@ -12,6 +12,7 @@ Every step has `id`, `text` and `inputs`. One that has state, and an output, als
 - `measures`: its aggregates.
 """
 
+import json
 import re
 import sys
 from dataclasses import asdict, fields, replace
@@ -29,7 +30,7 @@ from panewise.plan.updating import Deduplicate, GroupAggregate
 from panewise.plan.watermarks import AssignWatermarks
 from panewise.plan.window import Window, choose
 from panewise.planner.bind.conditions import comparisons, turned
-from panewise.planner.lineage import Lineage, code_of, measures_of
+from panewise.planner.lineage import Lineage, code_of, measures_of, with_stable_code
 from panewise.planner.lookups import Lookup
 from panewise.planner.physical import PhysicalPlan, exchanges
 from panewise.windows.aggregates import Measure
@@ -50,7 +51,8 @@ def has_state(node: Node) -> bool:
 
 def described(plan: PhysicalPlan) -> list[Json]:
     describer = _Describer(plan)
-    return [describer.step(node) for node in plan.steps]
+    steps = json.dumps([describer.step(node) for node in plan.steps], ensure_ascii=False)
+    return list(json.loads(with_stable_code(steps)))
 
 
 class _Describer:

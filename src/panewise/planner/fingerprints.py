@@ -2,10 +2,12 @@
 
 import dis
 import hashlib
+import inspect
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _CONSTANTS = (str, bytes, int, float, type(None), tuple)
@@ -20,8 +22,26 @@ def fingerprint(code: object) -> str:
     return hashlib.sha256(repr(list(_parts(code, set()))).encode()).hexdigest()[:12]
 
 
+def variant(code: object) -> str:
+    """What tells `above(5)` from `above(6)`: a digest of the constants that it holds, and its id if it holds more."""
+    owner = getattr(code, "__self__", code)
+    held = _enclosed(owner) if isinstance(owner, FunctionType) else list(getattr(owner, "__dict__", {}).values())
+    constants = _constants(held)
+    digest = hashlib.sha256(repr(constants).encode()).hexdigest()[:8]
+    return f"{digest} {id(owner) if len(constants) < len(held) else 0}"
+
+
+def _enclosed(function: FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is yet to be assigned
+            values.append(cell.cell_contents)
+    return values
+
+
 def _parts(thing: Any, seen: set[int]) -> Iterator[object]:
-    thing = getattr(thing, "py_func", thing)  # of a Numba function
+    if not isinstance(thing, FunctionType | type):
+        thing = getattr(thing, "__wrapped__", thing)  # of a Numba function, or a cached one
     if id(thing) in seen:
         return
     seen.add(id(thing))
@@ -47,12 +67,24 @@ def _function_parts(function: FunctionType, seen: set[int]) -> Iterator[object]:
             yield from _parts(wrapped, seen)
         return
     yield _constants([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()])
-    for part in _instructions(function.__code__):
-        called = function.__globals__.get(part[1]) if part[0] == "LOAD_GLOBAL" else None
-        if isinstance(called, FunctionType) and _is_users(called):
-            yield from _parts(called, seen)
+    for inner in filter(_is_users_function, _enclosed(function)):  # such as the one that a decorator has wrapped
+        yield from _parts(inner, seen)
+    named = None
+    for step, argument in _instructions(function.__code__):
+        if step == "LOAD_GLOBAL":
+            named = function.__globals__.get(argument)
         else:
-            yield part
+            is_member = isinstance(named, ModuleType) and step in ("LOAD_ATTR", "LOAD_METHOD")
+            named = vars(named).get(argument) if is_member else None
+        if _is_users_function(named):
+            yield from _parts(named, seen)
+        else:
+            yield step, argument
+
+
+def _is_users_function(thing: object) -> bool:
+    own = inspect.getattr_static(thing, "__wrapped__", thing)
+    return isinstance(own, FunctionType) and _is_users(own)
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:

@@ -16,17 +16,31 @@ from panewise.plan.node import Node, Scan
 from panewise.plan.relational import Compute
 from panewise.plan.union import Union
 from panewise.plan.window import Window
-from panewise.planner.fingerprints import fingerprint
+from panewise.planner.fingerprints import fingerprint, variant
 from panewise.planner.lookups import Lookup
 from panewise.windows.aggregates import Measure
 
 SIDES = ("left", "right")
 USERS_CODE = ("⟪", "function.")  # one of these is in the meaning of whatever a function has made
+_CODE = re.compile(r"⟪(\w+) (\w+) (\d+)⟫")
 _LONGEST = 4000  # characters, beyond which a meaning is replaced by its digest
 
 
 def code_of(function: object) -> str:
-    return f"⟪{fingerprint(function)}⟫"
+    return f"⟪{fingerprint(function)} {variant(function)}⟫"
+
+
+def with_stable_code(text: str) -> str:
+    """What a function holds may differ from run to run, so it counts only where one body is used in several ways."""
+    found = list(dict.fromkeys(_CODE.findall(text)))
+
+    def stable(match: re.Match[str]) -> str:
+        body, constants, _ = own = match.groups()
+        alike = [other for other in found if other[:2] == (body, constants)]
+        is_alone = sum(other[0] == body for other in found) == 1
+        return f"⟪{body}⟫" if is_alone else f"⟪{body} {constants} {alike.index(own)}⟫"
+
+    return _CODE.sub(stable, text)
 
 
 def without_code(text: str) -> str:
@@ -55,7 +69,7 @@ class Lineage:
     def _column(self, node: Node, name: str) -> str:
         """The meaning of one of a node's columns."""
         meaning = self._defined(node, name)
-        return meaning if len(meaning) <= _LONGEST else hashlib.sha256(meaning.encode()).hexdigest()
+        return meaning if len(meaning) <= _LONGEST else hashlib.sha256(with_stable_code(meaning).encode()).hexdigest()
 
     def _defined(self, node: Node, name: str) -> str:
         folded = name.casefold()
