@@ -73,6 +73,9 @@ class Spilling(Operator):
             yield from self._step(part, side)
 
     def _step(self, batch: Batch, side: int) -> Iterator[Batch]:
+        before = self._latest[side].watermark
+        if batch.watermark > before:
+            self._latest[side] = replace(self._latest[side], watermark=batch.watermark)
         if self._whole:
             for result in self._whole.process(batch, side):
                 self._reached = result.watermark
@@ -82,12 +85,12 @@ class Spilling(Operator):
                 self._shards = self._park(snapshot, divided(ALL_GROUPS, _FIRST_SPLIT))
                 self._shards[0].open_rows = open_rows
             return
-        before = self._latest[side].watermark
         reached = batch.watermark if batch.watermark < FOREVER else NEVER
         self._newest = max(self._newest, reached, int(batch.times.max(initial=NEVER)))
         self._queue(replace(batch, row_watermarks=np.maximum(batch.row_watermarks, before)), side, self._shards)
         self._latest = [replace(latest, now=batch.now) for latest in self._latest]
-        self._latest[side] = replace(self._latest[side], watermark=max(before, batch.watermark))
+        for shard in self._shards if batch.watermark >= FOREVER > before else ():
+            shard.behind = True
         yield from self.settle() if batch.watermark >= FOREVER else [self._idle()]
 
     def _idle(self) -> Batch:
@@ -115,7 +118,7 @@ class Spilling(Operator):
         is_due = (shard.due is not None and shard.due <= watermark) or (
             shard.wakeup is not None and shard.wakeup <= now
         )
-        return shard.behind or is_due or (watermark >= FOREVER > self._reached)
+        return shard.behind or is_due
 
     @property
     def settled(self) -> bool:
