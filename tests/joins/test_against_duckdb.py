@@ -88,6 +88,34 @@ def test_a_window_after_interval_joins_loses_no_row(check, time):
     )
 
 
+def test_a_window_may_use_the_time_of_the_first_of_three_tables(check):
+    pairs = f"""SELECT a.ts AS t, c.v FROM a JOIN b ON a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + 3 * {seconds(3)}
+        JOIN c ON b.k = c.k AND c.ts BETWEEN b.ts - {seconds(1)} AND b.ts + {seconds(3)}"""
+    check(
+        f"WITH p AS ({pairs}) SELECT window_start, COUNT(*), SUM(v) FROM {tumble('p', 2, 't')} GROUP BY window_start",
+        f"SELECT time_bucket({seconds(2)}, t), COUNT(*), SUM(v) FROM ({pairs}) GROUP BY 1",
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "oracle"),
+    [
+        (
+            "SELECT x, y, LAG(y) OVER (PARTITION BY v ORDER BY t) FROM p",
+            "SELECT x, y, LAG(y) OVER (PARTITION BY v ORDER BY t, x, y) FROM p",
+        ),
+        (
+            f"SELECT FIRST_VALUE(y), LAST_VALUE(y) FROM p GROUP BY TUMBLE(t, {seconds(5)})",
+            f"SELECT FIRST(y ORDER BY t, y), LAST(y ORDER BY t, y) FROM p GROUP BY time_bucket({seconds(5)}, t)",
+        ),
+    ],
+)
+def test_a_step_that_reads_order_gets_pairs_by_time_and_then_by_value(check, query, oracle):
+    pairs = f"""WITH p AS (SELECT a.ts AS t, a.id AS x, b.id AS y, a.v FROM a JOIN b
+        ON a.k = b.k AND b.ts BETWEEN a.ts - {seconds(3)} AND a.ts + {seconds(3)}) """
+    check(pairs + query, pairs + oracle, finite=False)  # with no watermark, pairs come in the order of the left rows
+
+
 @pytest.mark.parametrize("kind", ["INNER", "LEFT"])
 def test_temporal_joins(check, kind):
     latest = "SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY ts DESC) AS n FROM b) WHERE n = 1"
@@ -123,10 +151,36 @@ def test_a_regular_join_of_inputs_that_only_grow_gives_no_changelog(check):
         "v NOT IN (SELECT v FROM {} y WHERE y.k = x.k)",
         "v > (SELECT AVG(v) FROM {} y) OR (SELECT COUNT(*) FROM b WHERE b.k = x.k AND v = 1) = 0",
         "(v IN (SELECT v FROM {} y WHERE k = 'hot')) IS NULL OR v = (SELECT MAX(v) FROM b)",
+        "2 > (SELECT COUNT(*) FROM {} y WHERE y.k = x.k AND (y.v > x.v OR x.v IS NULL))",
+        "k IN (SELECT k FROM {} y WHERE v > (SELECT AVG(v) FROM b) AND v NOT IN (SELECT id FROM b WHERE id = 5))",
+        "EXISTS (SELECT 1 FROM {} y WHERE y.k = x.k GROUP BY y.v HAVING COUNT(*) > 1)",
     ],
 )
 def test_subqueries_over_changing_inputs(check, condition):
     check(f"SELECT * FROM {LAST.format('a')} x WHERE {condition.format(LAST.format('b'))}", changes=True)
+
+
+RANKED = "(SELECT id, k, ROW_NUMBER() OVER (PARTITION BY k ORDER BY id DESC) AS n FROM a) x"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"SELECT x.id, b.id FROM {RANKED} LEFT JOIN b ON x.k = b.k WHERE n <= 2",
+        f"SELECT x.id, b.id FROM b LEFT JOIN {RANKED} ON x.k = b.k AND x.n = 1",
+        f"SELECT id FROM {RANKED} WHERE n < 3 AND k IN (SELECT k FROM b WHERE v = 1)",
+    ],
+)
+def test_a_ranking_takes_its_limit_from_beyond_a_join(check, query):
+    check(query, changes=True)
+
+
+def test_not_in_with_several_columns_keeps_only_rows_that_surely_differ():
+    draw = random.Random(1)
+    tables = {"a": table(draw, 80), "b": [{"k": "hot", "v": None}, {"k": "b", "v": 1}]}
+    kept = sql("SELECT id FROM a WHERE (k, v) NOT IN (SELECT k, v FROM b)", **tables)
+    oracle = "SELECT id FROM a WHERE k <> 'hot' AND (k <> 'b' OR v <> 1)"
+    assert in_order(row.values() for row in kept) == answer(oracle, tables)
 
 
 @pytest.mark.parametrize("kind", ["LEFT", "FULL"])
@@ -149,6 +203,19 @@ def test_window_joins(check, kind):
         "SELECT k, COUNT(*) AS n, (SELECT MIN(v) FROM b) FROM a GROUP BY k HAVING n > (SELECT MAX(v) FROM b)",
         "SELECT id, (SELECT k FROM b WHERE b.id = a.v), EXISTS (SELECT * FROM b WHERE b.v = a.id) FROM a",
         "SELECT a.id, (SELECT 1) FROM a JOIN b ON a.id = b.id LEFT JOIN c ON b.v = c.id WHERE a.v = c.v",
+        "SELECT a.id, b.id, c.id FROM a LEFT JOIN (b JOIN c ON b.id = c.v) ON a.v = b.id",
+        "SELECT * FROM (SELECT id, v FROM a) x FULL JOIN (SELECT id + 9 AS id, k FROM b) y USING (id)",
+        "SELECT * FROM a JOIN (SELECT id FROM b) y USING (id) JOIN (SELECT id FROM c) z USING (id)",
+        "SELECT * FROM (SELECT k, v FROM a) x NATURAL JOIN (SELECT k, v, id FROM b) y",
+        "SELECT id FROM a WHERE v IN (SELECT * FROM (SELECT v FROM b WHERE id < 3))",
+        "SELECT id, v > ANY (SELECT v FROM b), v <= ALL (SELECT v FROM b WHERE b.id = a.v) FROM a",
+        "SELECT id FROM a WHERE v <> ALL (SELECT id FROM b WHERE id < 3) AND v = SOME (SELECT v FROM b)",
+        "SELECT id FROM a WHERE v IN (SELECT MAX(v) FROM b WHERE b.k = a.k)",
+        "SELECT id, (SELECT id FROM b WHERE b.k = a.k ORDER BY id DESC LIMIT 1 OFFSET 1) FROM a",
+        "SELECT x FROM (SELECT id AS x FROM a) p WHERE 0 < (SELECT COUNT(*) FROM (SELECT v FROM b) q WHERE v = x)",
+        "SELECT a.id, b.id FROM a JOIN b ON a.k = b.k AND b.v = (SELECT MAX(v) FROM c)",
+        "SELECT id FROM a ORDER BY id DESC OFFSET 75",
+        "SELECT k, v > 2, COUNT(*) FROM a GROUP BY CUBE (k, v > 2)",
     ],
 )
 def test_joins_of_finite_inputs(query, monkeypatch):

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 from support.changelogs import Table
@@ -112,6 +113,34 @@ def test_a_whole_table_is_read_again_on_a_timer(cards, asked):
             job.advance(by="1s")
             assert tiers(job, "a") == [3]
     assert not asked
+
+
+@pytest.mark.parametrize("cards", ["sqlite"], indirect=True)
+def test_a_key_stays_in_the_cache_for_as_long_as_it_is_asked_for(cards):
+    options = {"lookup.cache": "PARTIAL", "lookup.partial-cache.expire-after-access": "10s"}
+    with cards.in_sql(**options).start(ManualClock()) as job:
+        assert tiers(job, "a", "b") == [1, 2]
+        cards.set("a", 3)
+        cards.set("b", 4)
+        job.advance(by="9s")
+        assert tiers(job, "a") == [1]
+        job.advance(by="9s")
+        assert tiers(job, "a", "b") == [1, 4]
+
+
+@pytest.mark.parametrize("cards", ["sqlite"], indirect=True)
+def test_a_whole_table_is_read_again_at_a_time_of_day(cards):
+    full = {"reload-strategy": "TIMED", "timed-reload.iso-time": "10:30+08:00"}
+    options = {"lookup.cache": "FULL"} | {f"lookup.full-cache.{name}": value for name, value in full.items()}
+    with cards.in_sql(**options).start(ManualClock(datetime(2024, 1, 1, 2, tzinfo=UTC))) as job:
+        assert tiers(job, "a") == [1]
+        for tier, wait in ((3, "29m"), (4, "1439m")):
+            before = tiers(job, "a")
+            cards.set("a", tier)
+            job.advance(by=wait)
+            assert tiers(job, "a") == before
+            job.advance(by="1m")
+            assert tiers(job, "a") == [tier]
 
 
 @pytest.mark.parametrize("cards", ["sqlite"], indirect=True)

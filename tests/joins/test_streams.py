@@ -169,7 +169,7 @@ def test_in_takes_several_columns():
     query = "SELECT k, v FROM t WHERE (k, v) IN (SELECT k, MAX(v) FROM t GROUP BY k) ORDER BY k"
     assert list(sql(query, t=given)) == given[1:3]
     with pytest.raises(UsageError, match="IN with several columns"):
-        sql(query.replace(" IN ", " NOT IN "), t=given)
+        sql(query.replace("WHERE", "WHERE v = 0 OR"), t=given)
 
 
 def test_a_subquery_for_one_value_must_not_have_several_rows():
@@ -183,3 +183,15 @@ def test_a_temporal_join_takes_the_final_rows_of_a_changelog():
     job = counts.join_asof(rows.select("k", "rate"), on="k").start(ManualClock(), rejects=lambda reject: None)
     given = [{"ts": f"2026-03-14 09:00:{second:02}", "k": "a", "rate": second} for second in (5, 12, 3)]
     assert [(row["n"], row["rate"]) for row in job.push(given) + job.close()] == [(2, 5), (1, 12)]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_join_on_disk_ends_when_its_second_input_does(restart):
+    query = "SELECT COUNT(*) AS n FROM a JOIN b ON a.i = b.i AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' DAY"
+    query += " GROUP BY TUMBLE(a.ts, INTERVAL '1' DAY)"
+    job = Interleaved(sql(query, watermark="0s", a=Input("a"), b=Input("b")), memory=20_000)
+    rows = [{"ts": at(i), "i": i} for i in range(500)]
+    results = job.push("a", *rows) + job.end("a")
+    if restart:
+        job.restart()
+    assert results + job.push("b", *rows) + job.end("b") == [{"n": 500}]

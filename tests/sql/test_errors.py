@@ -71,7 +71,7 @@ def test_an_error_has_a_line_a_column_and_a_caret():
         ("SELECT k FROM t a JOIN t b ON a.v = b.v", "Write a.k or b.k"),
         ("SELECT k FROM t UNION ALL SELECT k, v FROM t", "the same number"),
         ("SELECT k FROM t GROUP BY CUBE (k, k, k, k, k, k, k)", "128 sets of keys; the limit is 64"),
-        ("SELECT k FROM t LIMIT 1 OFFSET 1", "OFFSET is not supported"),
+        ("SELECT k FROM t LIMIT 1 OFFSET k", "OFFSET needs a whole number"),
         ("SELECT k FROM t TABLESAMPLE (1 PERCENT)", "TABLESAMPLE is not supported"),
         ("SELECT k FROM t /*+ OPTIONS('a' = 'b') */", "needs a table from CREATE TABLE"),
         ("SELECT SUM(v) OVER (ORDER BY ts ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) FROM t", "CURRENT ROW"),

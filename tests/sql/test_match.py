@@ -202,3 +202,16 @@ def test_kills_change_no_match(tmp_path):
                 job.kill()
     found = [row for part in sorted((tmp_path / "out").glob("part*")) for row in rows_in(part.read_text())]
     assert plain(found) == rows(RISING, t=given) and len(found) > 200
+
+
+def test_a_window_may_use_the_time_of_a_matched_row():
+    rises = """t MATCH_RECOGNIZE (ORDER BY ts MEASURES A.ts AS began PATTERN ((A) B) WITHIN INTERVAL '5' SECOND
+        DEFINE B AS B.v > A.v)"""
+    rejects = []
+    job = live(
+        f"SELECT window_start, COUNT(*) FROM {rises} GROUP BY TUMBLE(began, INTERVAL '10' SECOND)", "0s", rejects
+    )
+    results = [
+        result for row in events((8, "a", 1), (9, "a", 2), (12, "a", 3), (30, "a", 0)) for result in job.push([row])
+    ]
+    assert (plain(results), rejects) == ([(0, 2)], [])

@@ -127,3 +127,19 @@ def test_a_table_keeps_a_key_while_any_of_its_rows_stands(tmp_path):
     sql(script, t=read(words(), watermark="0s", time=PROCESSING_TIME)).configure(notice=lambda text: None).write()
     with closing(sqlite3.connect(tmp_path / "a.db")) as database:
         assert sorted(database.execute("SELECT * FROM counts")) == [(1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_retraction_takes_a_key_with_its_value_and_otherwise_the_earliest_equal_value(live):
+    rows = [{"k": "a", "v": 1}, {"k": "b", "v": 2}, {"k": "c", "v": 1}]
+    changes = [*({"op": "c", "after": row} for row in rows), {"op": "d", "before": rows[2]}]
+    query = "SELECT JSON_OBJECTAGG(KEY k VALUE v), FIRST_VALUE(v) FROM t"
+    timing = {"time": PROCESSING_TIME} if live else {}
+    results = list(sql(query, t=read(iter(changes), format="debezium-json", **timing)))
+    assert all(("_op" in result) == live for result in results)
+    assert Table().apply(results).sorted() == [('{"a":1,"b":2}', 2)]
+
+
+def test_a_format_is_not_ignored_for_pushed_rows():
+    with pytest.raises(ValueError, match="format='debezium-json' needs a source"):
+        read(format="debezium-json")

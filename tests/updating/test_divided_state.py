@@ -40,6 +40,14 @@ def table_of(job, **options):
     return table.apply(running.close()).sorted()
 
 
+def test_threads_do_not_reorder_keys_whose_order_a_later_step_reads(monkeypatch):
+    monkeypatch.setattr("panewise.runtime.shards.parallel._SPREAD_AFTER_ROWS", 0)
+    rows = pa.table({"i": np.arange(2400), "k": np.arange(2400) * 7 % 500})
+    latest = read().key_by("k").aggregate(i=agg.max("i")).aggregate(i=agg.last("i"))
+    job = latest.configure(threads=6, notice=lambda text: None).start(ManualClock())
+    assert [job.push(part)[-1]["i"] for part in rows.to_batches(300)] == list(range(299, 2400, 300))
+
+
 @pytest.mark.parametrize("job", JOBS)
 def test_disk_and_threads_give_the_same_table(job, tmp_path, monkeypatch):
     expected = table_of(job, threads=1)

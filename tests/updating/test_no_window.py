@@ -262,3 +262,12 @@ def test_a_change_with_no_time_leaves_the_others_a_whole_changelog():
     job = best.start(ManualClock(), notice=lambda text: None, rejects=lambda reject: None)
     changes = [job.push(k="a", v=value, t="2024-01-01" if value else None) for value in (1, 0, 2)]
     assert [(change["_op"], change["v"]) for own in changes for change in own] == [("+I", 1), ("+I", 2)]
+
+
+def test_limit_and_offset_on_a_live_input():
+    given = [{"v": v} for v in (3, 9, 1, 7, 5)]
+    for clause, expected in (("LIMIT 2", [(3,), (9,)]), ("ORDER BY v DESC LIMIT 2 OFFSET 1", [(5,), (7,)])):
+        job, table = sql(f"SELECT v FROM t {clause}", t=read()).start(), Table()
+        for row in given:
+            table.apply(job.push([row]))
+        assert table.sorted() == expected

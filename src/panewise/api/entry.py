@@ -151,6 +151,11 @@ class _Inputs:
             raise UsageError(f"time_unit={self.reading.time_unit!r} is not known. Use 's', 'ms', 'us' or 'ns'.")
 
     def scan(self, source: Any, *, streaming: bool, **options: Any) -> Scan:
+        if source is None and options.get("format"):
+            raise UsageError(
+                f"Pushed rows are taken as they are, so format={options['format']!r} needs a source, such as a "
+                "generator of its messages."
+            )
         watermarked = streaming or self.watermark_ms is not None
         if type(source).__module__.startswith("pyspark.") and getattr(source, "isStreaming", False):
             from panewise.engines.spark.inputs.base import SparkFrame

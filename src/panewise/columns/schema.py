@@ -163,7 +163,7 @@ def joined_fields(sides: Sequence[Iterable[Field]], aliases: Sequence[str | None
         for column in side:
             if alias is not None:
                 column = replace(column, qualifier=alias.casefold(), name_in_table=column.name)
-            if unused(column.name, earlier) != column.name:
+            if unused(column.name, earlier) != column.name or column.name in (other.name for other in fields):
                 column = replace(column, name=unused(column.name, [other.name for other in fields]))
             fields.append(column)
     return fields

@@ -31,7 +31,10 @@ _MISPLACED = {
         for name in GROUP_WINDOWS
         for part, instead in (("START", "window_start"), ("END", "window_end"), ("ROWTIME", "window_time"))
     },
-    **dict.fromkeys(("EXISTS", "IN QUERY", "SUBQUERY"), "A subquery can only be in SELECT, WHERE or HAVING."),
+    **dict.fromkeys(
+        ("EXISTS", "IN QUERY", "ANY", "SUBQUERY"),
+        "A subquery can only be in SELECT, WHERE, HAVING or an inner join's ON.",
+    ),
     **dict.fromkeys(("FILTER", "DISTINCT", "IGNORE NULLS"), "FILTER, DISTINCT and IGNORE NULLS go with an aggregate."),
     PYTHON_AGGREGATE: "An aggregate can only be used in SELECT or HAVING.",
     "OVER": "OVER can only be used in SELECT or QUALIFY. Compute it in a subquery.",

@@ -1,5 +1,6 @@
 """What the operators that give changelogs share: keyed state, its time to live, and the form of their output."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorContex
 from panewise.state.expiry import Expiry
 from panewise.state.timers import Timers
 from panewise.windows.grid import FOREVER, NEVER
+from panewise.windows.limits import check_fits
 from panewise.windows.state import Ttl
 
 
@@ -42,6 +44,10 @@ class KeyedOperator(Operator):
         self._expiry = Expiry(self._state, ttl, self._forget)
         self._ends = self._state.timers("end", self._state.keys) if until_watermark else None
         self._scratch = self._state.keys.column(np.int64)
+        self._budget = sys.maxsize
+
+    def keep_within(self, budget: int) -> None:
+        self._budget = budget
 
     @abstractmethod
     def _take(self, batch: Batch, keys: Ints) -> Iterator[Batch]:
@@ -51,6 +57,8 @@ class KeyedOperator(Operator):
         self._state.forget(keys)
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        what = "The state of one key" if self._key_names else "The state of a step with no key"
+        check_fits(what, self.state_bytes, self._budget, "Give the step keys that have many values")
         columns, latest = [batch.rows[name] for name in self._key_names], None
         for start, stop, keys in self._expiry.parts(columns, batch.times, batch.row_watermarks, batch.now):
             part = batch if stop - start == len(batch) else batch.take(np.arange(start, stop), batch.rows[start:stop])

@@ -8,6 +8,7 @@ import pyarrow as pa
 from panewise.columns.arrays import column_of, empty_rows, values_of
 from panewise.columns.schema import Schema, derived
 from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorMetrics, Snapshot
+from panewise.operators.rank.sorting import sort_order, taken
 from panewise.operators.stored import restored, stored
 from panewise.state.sort_buffer import SortBuffer
 
@@ -15,8 +16,9 @@ from panewise.state.sort_buffer import SortBuffer
 class TimeOrderOperator(Operator):
     """A row that is already behind the watermark goes on when that next moves. Later steps judge if it is late."""
 
-    def __init__(self, input: Schema, keys: Sequence[str], metrics: OperatorMetrics) -> None:
-        self._input, self._keys, self._metrics = input, keys, metrics
+    def __init__(self, input: Schema, keys: Sequence[str], metrics: OperatorMetrics, ties: Sequence[str] = ()) -> None:
+        """`ties` are the columns that order the rows of one time."""
+        self._input, self._keys, self._metrics, self._ties = input, keys, metrics, ties
         self._timed = input.arrow.append(pa.field(derived("time"), pa.int64()))
         self._held = SortBuffer(input.fine_time)
 
@@ -26,7 +28,10 @@ class TimeOrderOperator(Operator):
         self._metrics.accepted += len(batch)  # while they wait, so that the row counts balance
         for rows, turns in self._held.release(batch.watermark):
             self._metrics.accepted -= len(turns)
-            times, own = values_of(rows.columns[-1], np.int64), rows.remove_column(len(self._input))
+            ordered = (
+                taken(rows, sort_order([column_of(turns), *rows.select(self._ties).columns])) if self._ties else rows
+            )
+            times, own = values_of(ordered.columns[-1], np.int64), ordered.remove_column(len(self._input))
             yield Batch(own, times, turns - 1, int(turns[-1]) - 1, batch.now, batch.zone)
         yield Batch(empty_rows(self._input.arrow), NO_INTS, NO_INTS, batch.watermark, batch.now, batch.zone)
 

@@ -16,7 +16,16 @@ from panewise.columns.single_rows import Values
 from panewise.columns.times import PER_SECOND, is_possible, millis_of
 from panewise.errors import InputError
 from panewise.operators.clock_guard import ClockGuard, report_ahead, wall_time
-from panewise.operators.contract import Batch, Operator, OperatorMetrics, Progress, RowTaker, Snapshot, earliest
+from panewise.operators.contract import (
+    Batch,
+    Operator,
+    OperatorMetrics,
+    Progress,
+    RowTaker,
+    Snapshot,
+    earliest,
+    held_back,
+)
 from panewise.windows.grid import FOREVER, NEVER
 
 _IDLE_STEP_MS = 100
@@ -37,6 +46,19 @@ class NoTime(Operator):
 
     def row_taker(self, emit: RowTaker, decline: RowTaker) -> RowTaker:
         return emit
+
+
+class OtherTime(Operator):
+    def __init__(self, column: str, delay_ms: int, metrics: OperatorMetrics) -> None:
+        self._column, self._delay_ms, self._metrics = column, delay_ms, metrics
+
+    def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        if batch.rows[self._column].null_count:
+            timed = valid_of(batch.rows[self._column])
+            self._metrics.reject(batch, np.flatnonzero(~timed), "no time")
+            batch = batch.take(np.flatnonzero(timed))
+        times = millis_of(batch.rows[self._column]) if len(batch) else batch.times
+        yield held_back(replace(batch, times=times), self._delay_ms)
 
 
 class WallTime(Operator):

@@ -41,6 +41,10 @@ class Match(Node):
         return False
 
     @property
+    def reads_order(self) -> bool:
+        return True
+
+    @property
     def windows_rows(self) -> bool:
         return True
 

@@ -57,6 +57,11 @@ class Node:
         return self.changes == Changes.REFUSED
 
     @property
+    def reads_order(self) -> bool:
+        """Whether its results depend on the order in which a key's rows come, be it only that of equal times."""
+        return False
+
+    @property
     def kept_for_ever(self) -> str | None:
         """What its state holds that nothing frees, so that on a live input it can grow without bound."""
         return None

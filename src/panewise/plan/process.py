@@ -36,6 +36,10 @@ class Process(Keyed):
         return Changes.REFUSED
 
     @property
+    def reads_order(self) -> bool:
+        return True
+
+    @property
     def reads_time(self) -> bool:
         return True
 

@@ -126,6 +126,12 @@ class Top(Node):
         return True
 
     @property
+    def reads_order(self) -> bool:
+        """Ties among a window's results go by their keys."""
+        before = self.inputs[0].properties
+        return self.function == "ROW_NUMBER" and not (before.complete or before.keys)
+
+    @property
     def rank_column(self) -> str | None:
         return self.rank or ("rank" if self.is_revised else None)
 

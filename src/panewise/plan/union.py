@@ -50,9 +50,10 @@ class Union(Node):
 
 @dataclass(frozen=True, eq=False)
 class SortByTime(Node):
-    """Each key's rows in order of time, once the watermark has reached them. Rows with one time keep their order."""
+    """Each key's rows in order of time, once the watermark has reached them."""
 
     keys: tuple[str, ...] = ()
+    by_values: bool = False  # whether rows with one time are ordered by their columns, or keep their order
 
     def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
         return after.using((key, TypeHint.KEY) for key in self.keys)
@@ -62,7 +63,8 @@ class SortByTime(Node):
         return self.keys
 
     def __str__(self) -> str:
-        return "put the rows in order of time" + (f" for each {', '.join(self.keys)}" if self.keys else "")
+        order = "time and then of their values" if self.by_values else "time"
+        return f"put the rows in order of {order}" + (f" for each {', '.join(self.keys)}" if self.keys else "")
 
 
 def in_time_order(node: Node, keys: tuple[str, ...]) -> Node:

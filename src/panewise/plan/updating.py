@@ -7,6 +7,7 @@ from panewise.errors import UsageError
 from panewise.operators.rank.sorting import TIES, Keep, RankFunction, SortKey
 from panewise.plan.endpoints import PlanProperties
 from panewise.plan.node import Changes, Node, is_live
+from panewise.plan.relational import Compute
 from panewise.windows.aggregates import Measure
 from panewise.windows.state import Ttl
 
@@ -68,7 +69,11 @@ class GroupAggregate(Keyed):
 
     @property
     def reads_time(self) -> bool:
-        return super().reads_time or any(measure.depends_on_order for _, measure in self.measures)
+        return super().reads_time or self.reads_order
+
+    @property
+    def reads_order(self) -> bool:
+        return any(measure.depends_on_order for _, measure in self.measures)
 
     @property
     def is_final(self) -> bool:
@@ -135,6 +140,11 @@ class Rank(Keyed):
     def reads_time(self) -> bool:
         return super().reads_time or not self.order
 
+    @property
+    def reads_order(self) -> bool:
+        """Ties in a changelog go by the other columns."""
+        return self.function == "ROW_NUMBER" and not (self.order and self.inputs[0].properties.changelog)
+
     def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
         required = keyed(after.without([self.rank or ""]), self.keys, after)
         return required.using((key.column, TypeHint.ORDER) for key in self.order)
@@ -184,6 +194,12 @@ class Deduplicate(Keyed):
     @property
     def reads_time(self) -> bool:
         return super().reads_time or not self.whole
+
+    @property
+    def reads_order(self) -> bool:
+        before = self.inputs[0]
+        only_keys = isinstance(before, Compute) and not before.stars and set(dict(before.named)) <= set(self.keys)
+        return not (self.whole or only_keys)
 
     def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
         return keyed(after | EVERYTHING if self.whole else after, self.keys, after)

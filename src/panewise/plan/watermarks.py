@@ -78,6 +78,20 @@ class AssignWatermarks(Node):
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Retime(Node):
+    """Times the rows by a column that is `delay_ms` behind their time at most, and holds the watermark back as far."""
+
+    time: str
+    delay_ms: int
+
+    def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
+        return after.using([(self.time, TypeHint.TIME)])
+
+    def __str__(self) -> str:
+        return f"time rows by {self.time!r} instead, holding the watermark back by {spell(self.delay_ms)}"
+
+
 def job_zone(node: Node) -> str:
     """The first input's zone or, if it names none, that of another that has a time."""
     timed = (step.reading.zone for step in walk(node) if isinstance(step, AssignWatermarks) and step.time)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from panewise.columns.required import RequiredColumns, TypeHint
 from panewise.plan.endpoints import Source
+from panewise.plan.joins import IntervalJoin, Join, RegularJoin
 from panewise.plan.node import Node, Scan, required_columns, scans, walk
 from panewise.plan.outputs import Output, Outputs
 from panewise.planner.lookups import with_lookups
@@ -88,6 +89,22 @@ def logical_plan(outputs: Sequence[Output]) -> Outputs:
 
 def exchanges(node: Node) -> list[Exchange]:
     return [Exchange(node, side) for side in range(len(node.inputs)) if node.keys_of(side) is not None]
+
+
+def must_keep_order(plan: PhysicalPlan) -> set[Node]:
+    """The steps whose results for different keys meet in a later one that reads their order.
+
+    A join of two streams has no such order to keep.
+    """
+    found = set()
+    for reader in (node for node in plan.steps if node.reads_order):
+        for step in walk(reader):
+            keys = [left for left, _ in step.joining.key_columns] if isinstance(step, Join) else step.partition_keys
+            if not (
+                isinstance(step, IntervalJoin | RegularJoin) or set(keys or ()) <= set(reader.partition_keys or ())
+            ):
+                found.add(step)
+    return found
 
 
 def _ids(steps: Sequence[Node]) -> dict[Node, str]:

@@ -26,7 +26,7 @@ from panewise.runtime.row_counts import RowCounts, of_streams
 from panewise.runtime.runner import NO_COLUMNS, OperatorRunner
 from panewise.runtime.saved_job import SavedJob
 from panewise.runtime.settings import Settings
-from panewise.runtime.shards import builder
+from panewise.runtime.shards import builder, unsplit_budget
 from panewise.runtime.status import StepStatus, Summary
 from panewise.runtime.unusable import UnusableInputCheck
 from panewise.windows.aggregates import Row
@@ -80,7 +80,8 @@ class Dataflow:
 
         own = Settings(rejects=skipped, memory=settings.memory, threads=1, notice=lambda text: None)
         required = node.join.required(self.plan.required[node], node.join.table)
-        return LookupTable(node.table, required, self.control, lambda plan: Dataflow(plan, own, whole=False))
+        start = partial(Dataflow, settings=own, whole=False)
+        return LookupTable(node.table, required, self.control, start, unsplit_budget(settings))
 
     def check_tables(self) -> None:
         for table in self._tables.values():

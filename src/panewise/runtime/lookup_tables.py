@@ -23,6 +23,7 @@ from panewise.plan.watermarks import AssignWatermarks
 from panewise.planner.physical import Exchange, PhysicalPlan, logical_plan
 from panewise.runtime.endpoints import SourceState
 from panewise.windows.grid import FOREVER
+from panewise.windows.limits import check_fits
 
 if TYPE_CHECKING:
     from panewise.runtime.dataflow import Dataflow
@@ -39,14 +40,18 @@ class _TableOutput(Output):
 class _Run:
     """A dataflow, and the rows that have come out of it."""
 
-    def __init__(self, flow: "Dataflow") -> None:
+    def __init__(self, flow: "Dataflow", budget: int) -> None:
         self.flow, self._schema, self._parts = flow, Schema(), list[pa.RecordBatch]()
+        self._budget, self._bytes = budget, 0
         flow.divert(Exchange(flow.plan.outputs[0], 0), self._take)
 
     def _take(self, batch: Batch, schema: Schema) -> tuple[()]:
         if batch.rows.num_columns or len(batch) or not len(self._schema):
             self._schema = widened(self._schema, schema)
             self._parts.append(batch.rows)
+            self._bytes += batch.rows.nbytes
+            way_out = "Put it in a database such as SQLite, which is asked by key"
+            check_fits("A table that a lookup holds whole", self._bytes, self._budget, way_out)
         return ()
 
     def feed(self, source: SourceState, chunks: Iterable[RawChunk]) -> None:
@@ -58,7 +63,7 @@ class _Run:
         list(self.flow.settle())
 
     def rows(self) -> TableRows:
-        arrow, parts, self._parts = self._schema.arrow, self._parts, []
+        arrow, parts, self._parts, self._bytes = self._schema.arrow, self._parts, [], 0
         return TableRows(
             self._schema, pa.concat_batches([empty_rows(arrow), *(conform(part, arrow) for part in parts)])
         )
@@ -66,10 +71,15 @@ class _Run:
 
 class LookupTable(TableReader):
     def __init__(
-        self, table: Node, required: RequiredColumns, control: Control, start: Callable[[PhysicalPlan], "Dataflow"]
+        self,
+        table: Node,
+        required: RequiredColumns,
+        control: Control,
+        start: Callable[[PhysicalPlan], "Dataflow"],
+        budget: int,
     ) -> None:
         self._plan = PhysicalPlan(logical_plan([_TableOutput((table,), columns=required)]))
-        self._root, self._control, self._start = table, control, start
+        self._root, self._control, self._start, self._budget = table, control, start, budget
         sources = [step.source for step in self._plan.sources]
         self._sessions = {source: Session(source, control) for source in sources if isinstance(source, Table)}
         self.is_database = bool(self._sessions)
@@ -92,7 +102,7 @@ class LookupTable(TableReader):
     def whole(self) -> TableRows:
         while True:
             with suppress(Changed):  # while the connection was lost
-                run = _Run(self._start(self._plan))
+                run = _Run(self._start(self._plan), self._budget)
                 for state in run.flow.sources:
                     run.feed(state, self._chunks(state))
                     run.end(state)
@@ -120,7 +130,7 @@ class LookupTable(TableReader):
         return [stored[own] for own in source.asked_by(list(stored))]
 
     def fetch(self, names: Sequence[str], keys: Sequence[tuple[Any, ...]]) -> TableRows:
-        self._by_key = self._by_key or _Run(self._start(self._plan))
+        self._by_key = self._by_key or _Run(self._start(self._plan), self._budget)
         [state], [session] = self._by_key.flow.sources, self._sessions.values()
         stored = [_stored_as(self._root, name) or name for name in names]
         self._by_key.feed(state, [session.fetch(state.step.required, stored, keys)])

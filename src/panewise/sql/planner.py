@@ -16,11 +16,12 @@ from panewise.sql.ddl.tables import Declared
 from panewise.sql.parsing import syntax
 from panewise.sql.parsing.kinds import SPARK_WINDOWS, kind_for, varying_gap
 from panewise.sql.parsing.syntax import MAX_NESTING, Place, Table, Term, all_of, conjuncts
+from panewise.sql.queries.correlation import normalized
 from panewise.sql.queries.grouping_sets import plain_selects
 from panewise.sql.queries.joining import Surroundings, join_clause, matching, unnested
 from panewise.sql.queries.lateral import decorrelated
 from panewise.sql.queries.match import matches
-from panewise.sql.queries.positional import renamed, union_all, without_flags
+from panewise.sql.queries.positional import column_names, renamed, union_all, without_flags
 from panewise.sql.queries.relation import Context, Relation, hinted_ttls
 from panewise.sql.queries.selecting import selected, sortable, sorted_by
 from panewise.sql.queries.sets import set_operation
@@ -57,6 +58,7 @@ class Planner:
     def __init__(self, context: Context, reading: Reading) -> None:
         self._context, self._reading = context, reading
         self._planned: dict[Node | Declared | View, Node] = {}
+        self._names: dict[Table, list[str] | None] = {}
         self._depth = 0
 
     def relation(self, table: Table, catalog: Catalog) -> Relation:
@@ -144,7 +146,7 @@ class Planner:
         self._context.spark |= any(
             term.op in SPARK_WINDOWS for term in (*select.group, *(item for item, _ in select.items))
         )
-        select, added = joining_values(select)
+        select, added = joining_values(normalized(select, partial(self._columns, catalog=catalog)))
         table, conditions = select.table, conjuncts(select.where)
         subqueries, others = list(filter(is_test, conditions)), [part for part in conditions if not is_test(part)]
         where, state_ttls = all_of(others), hinted_ttls(select, aliases_of(table))
@@ -156,15 +158,30 @@ class Planner:
         else:
             relation = self._joined(table, catalog, Surroundings(others, state_ttls))
         relation = replace(relation, state_ttls=state_ttls, hidden=(*relation.hidden, *added))
-        for condition in map(as_exists, subqueries):
-            test = condition.args[0] if condition.op == "NOT" else condition
-            query = correlatable(test)
-            assert query.table
-            relation = matching(
-                relation, self.relation(query.table, catalog), query, test, negated=test is not condition
-            )
+        relation = self._tested(relation, subqueries, others, catalog)
         parts = [selected(part, relation, where).node for part in plain_selects(select)]
         return relation.anew(self._union(parts, select.place))
+
+    def _columns(self, table: Table, catalog: Catalog) -> dict[str, list[str] | None]:
+        if isinstance(table, syntax.Joined):
+            return self._columns(table.left, catalog) | self._columns(table.right, catalog)
+        if table not in self._names:
+            alone = not isinstance(getattr(table, "table", table), syntax.Unnest | syntax.Lateral)
+            names = column_names(self.relation(table, catalog).node) if alone else None
+            self._names[table] = names and [name.casefold() for name in names]
+        return {"".join(aliases_of(table)): self._names[table]}
+
+    def _tested(self, relation: Relation, conditions: list[Term], others: list[Term], catalog: Catalog) -> Relation:
+        """The rows that meet conditions of [NOT] EXISTS and [NOT] IN, whose subqueries may have others in them."""
+        for condition in map(as_exists, conditions):
+            test = condition.args[0] if condition.op == "NOT" else condition
+            query, _ = joining_values(normalized(correlatable(test), partial(self._columns, catalog=catalog)))
+            assert query.table
+            nested = list(filter(is_test, conjuncts(query.where)))
+            inner = self._tested(self.relation(query.table, catalog), nested, [], catalog)
+            query = replace(query, where=all_of([part for part in conjuncts(query.where) if not is_test(part)]))
+            relation = matching(relation, inner, query, test, others, negated=test is not condition)
+        return relation
 
     def _joined(self, table: Table, catalog: Catalog, around: Surroundings) -> Relation:
         """A FROM clause, from left to right. Rows that an outer join pads with nulls cannot be filtered before it."""

@@ -15,6 +15,15 @@ def check_overlap(kind: Kind, limit: int, why: str, way_out: str) -> None:
         )
 
 
+def check_fits(what: str, nbytes: int, budget: int, way_out: str) -> None:
+    """For what cannot go to disk. It may take half the budget, since it is copied as it grows or is saved."""
+    if nbytes > budget // 2:
+        raise UsageError(
+            f"{what} cannot go to disk, and would take more than the {budget >> 21:,} MB that the memory budget "
+            f"leaves. {way_out}, or raise --memory."
+        )
+
+
 def too_many_open(count: int, kind: Kind, budget: int) -> UsageError:
     return UsageError(
         f"{count:,} {kind} are open for one key, or for none, each with contents of its own. They take more than the "

@@ -58,6 +58,8 @@ def _map_from(call: CallSite, keys: Expr, items: Expr) -> Expr:
         unlike = (_sizes(lists).values != _sizes(others).values) & others.present
         return lists.only(others.valid).failing(unlike, lambda _: "the arrays differ in length")
 
+    if keys.type.value_type == NULL:  # as it is until an untyped column has a value
+        return null()
     kind = pa.map_(keys.type.value_type, items.type.value_type)
     sql = f"if({{0}} IS NULL, NULL, {_LAST_OF_EACH_KEY})"
     return by_duckdb(kind, sql, called(keys.type, alike, keys, items), items)

@@ -1,5 +1,6 @@
 """What the joins of two inputs share."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
@@ -12,6 +13,7 @@ from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorContex
 from panewise.operators.join.matching import BoundJoin, Matcher, only
 from panewise.state.keyed import KeyedState, RowStore
 from panewise.windows.grid import FOREVER, NEVER
+from panewise.windows.limits import check_fits
 
 SIDES = ("left", "right")
 
@@ -25,9 +27,18 @@ class JoinOperator(Operator):
         self._watermarks = [NEVER, NEVER]
         self._zones: dict[int, str | None] = {}
         self._no_rows = empty_rows(join.schema.arrow)
+        self._budget = sys.maxsize
+
+    def keep_within(self, budget: int) -> None:
+        self._budget = budget
+
+    def _check_budget(self) -> None:
+        what = "The rows of one key in a join" if self._join.condition.keys else "The rows of a join with no equality"
+        check_fits(what, self.state_bytes, self._budget, "Join on equal values of which there are many")
 
     def _admitted(self, batch: Batch, side: int, late: Bools | None = None) -> Batch:
         """Count a batch's rows and follow its watermark. Gives the rows that are not late."""
+        self._check_budget()
         if late is not None and len(batch):
             self._check_zone(batch.zone, side)
         on_time = batch if late is None else self._metrics.without_late(batch, late)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,9 @@ from panewise.operators.contract import NO_INTS, Batch, OperatorContext, Operato
 from panewise.operators.join.base import JoinOperator
 from panewise.operators.join.matching import BoundJoin
 from panewise.operators.join.sorted_rows import SortedRows
+from panewise.operators.portable import pack, unpack
 from panewise.operators.stored import restored, stored
+from panewise.state.spill_file import SpillFile
 from panewise.windows.grid import FOREVER, NEVER
 
 
@@ -40,6 +43,7 @@ class FiniteJoinOperator(JoinOperator):
         self._table, self._parts, self._bytes = table, [empty_rows(join.inputs[table])], 0
         self._sorted: SortedRows | None = None
         self._waiting: list[Batch] = []
+        self._parked: SpillFile | None = None  # the earliest of the rows that wait for the table
         rows = join.inputs[1 - table]
         self._rows = rows.append(OP_FIELD.arrow) if is_changelog(join.schema) else rows
 
@@ -52,15 +56,24 @@ class FiniteJoinOperator(JoinOperator):
             self._waiting.append(batch)
         if self._watermarks[self._table] < FOREVER:
             self._bytes += batch.rows.nbytes
+            if self._waiting and self._bytes > self._budget // 4:
+                self._parked = self._parked or SpillFile()
+                self._parked.add("waiting", pack(self._waiting))
+                self._waiting, self._bytes = [], sum(part.nbytes for part in self._parts)
+            self._check_budget()
             yield self._passing(NEVER, batch.now)
             return
-        waiting, self._waiting = self._waiting, []
+        waiting, self._waiting, self._parked = self._all_waiting(), [], None
         for earlier in waiting:
             metrics = self._metrics if self._counted[1 - self._table] else OperatorMetrics()
             rows = replace(earlier, now=batch.now)
             yield from looked_up(rows, self._whole(batch.now), metrics, onward=self._counted[self._table])
         passing = self._passing(self._watermarks[1 - self._table], batch.now)
         yield passing if side == self._table else replace(passing, progress=batch.progress)
+
+    def _all_waiting(self) -> Iterator[Batch]:
+        parked, zone = self._parked.read_all() if self._parked else (), self._join.schema.zone
+        return chain((batch for table in parked for batch in unpack(table, zone)), self._waiting)
 
     def _whole(self, now: int) -> SortedRows:
         if self._sorted is None:
@@ -71,10 +84,11 @@ class FiniteJoinOperator(JoinOperator):
 
     def _tables(self) -> dict[str, pa.Table]:
         join, table = self._join, pa.Table.from_batches(self._parts)
-        waiting = pa.Table.from_batches([batch.rows for batch in self._waiting], self._rows)
+        batches = list(self._all_waiting())
+        waiting = pa.Table.from_batches([batch.rows for batch in batches], self._rows)
 
         def numbers(name: str) -> Ints:
-            return np.concatenate([NO_INTS, *(getattr(batch, name) for batch in self._waiting)])
+            return np.concatenate([NO_INTS, *(getattr(batch, name) for batch in batches)])
 
         saved = stored(waiting, time=numbers("times"), mark=numbers("row_watermarks"))
         return {

@@ -13,11 +13,11 @@ from panewise.operators.contract import Operator, OperatorContext
 from panewise.operators.process.apply import ApplyFunction
 from panewise.operators.process.batches import MapBatches
 from panewise.operators.projection import ComputeOperator, Projection
-from panewise.operators.watermarks import NoTime, WallTime, Watermarks
+from panewise.operators.watermarks import NoTime, OtherTime, WallTime, Watermarks
 from panewise.plan.apply import Apply, ApplyToBatches
 from panewise.plan.node import has_windows, scans
 from panewise.plan.relational import Compute
-from panewise.plan.watermarks import AssignWatermarks, job_zone
+from panewise.plan.watermarks import AssignWatermarks, Retime, job_zone
 from panewise.planner.bind.base import Binding, binds
 
 
@@ -51,6 +51,13 @@ def bind_apply(node: Apply, scopes: Sequence[Scope]) -> Binding:
 def bind_batches(node: ApplyToBatches, scopes: Sequence[Scope]) -> Binding:
     rows = scopes[0].schema
     return Binding(rows.with_fields([]), lambda context: MapBatches(node.function, node.format, rows, context.metrics))
+
+
+@binds(Retime)
+def bind_retime(node: Retime, scopes: Sequence[Scope]) -> Binding:
+    time, rows = scopes[0].field(node.time), scopes[0].schema
+    fields = [replace(field, role=Role.TIME if field is time else None) for field in rows]
+    return Binding(rows.with_fields(fields), lambda context: OtherTime(time.name, node.delay_ms, context.metrics))
 
 
 @binds(AssignWatermarks)

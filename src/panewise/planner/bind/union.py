@@ -89,4 +89,7 @@ def _common(node: Union, scopes: Sequence[Scope], pair: tuple[Field, Field]) -> 
 def bind_sort_by_time(node: SortByTime, scopes: Sequence[Scope]) -> Binding:
     keys = [scopes[0].field(key).name for key in node.keys]
     rows = scopes[0].schema
-    return Binding(rows, lambda context: TimeOrderOperator(rows, keys, context.metrics))
+    sortable = [
+        own.name for own in rows if node.by_values and not (pa.types.is_nested(own.type) or own.type == pa.null())
+    ]
+    return Binding(rows, lambda context: TimeOrderOperator(rows, keys, context.metrics, sortable))

@@ -8,7 +8,7 @@ from panewise.operators.contract import Operator, OperatorContext, OperatorMetri
 from panewise.plan.endpoints import Control
 from panewise.plan.node import Node, is_live
 from panewise.planner.binder import BoundStep
-from panewise.planner.physical import PhysicalPlan, exchanges
+from panewise.planner.physical import PhysicalPlan, exchanges, must_keep_order
 from panewise.runtime.runner import Builder
 from panewise.runtime.settings import Settings
 from panewise.runtime.shards.groups import Groups, Maker
@@ -28,11 +28,19 @@ def unsplit(step: BoundStep, metrics: OperatorMetrics) -> Operator:
     return step.make(OperatorContext(metrics, is_live(step.node)))
 
 
+def _budget(settings: Settings) -> int:
+    return max(settings.memory - _PROCESS_BYTES, settings.memory // 2)
+
+
+def unsplit_budget(settings: Settings) -> int:
+    return max(_budget(settings), _LEAST_BUDGET)
+
+
 def builder(plan: PhysicalPlan, settings: Settings, control: Control, tables: Mapping[Node, "TableReader"]) -> Builder:
     """How to build a plan's operators so that they keep to the settings."""
     keyed = [node for node in plan.steps if exchanges(node)]
-    budget = max(settings.memory - _PROCESS_BYTES, settings.memory // 2)
-    limit = budget // _PEAK_TO_STATE // max(len(keyed), 1)
+    ordered = must_keep_order(plan)
+    limit = _budget(settings) // _PEAK_TO_STATE // max(len(keyed), 1)
     threads = min(settings.threads // 2, _MOST_THREADS)  # the other half parse and write
 
     def budgeted(step: BoundStep, metrics: OperatorMetrics) -> Operator:
@@ -42,14 +50,14 @@ def builder(plan: PhysicalPlan, settings: Settings, control: Control, tables: Ma
                 metrics, is_live(node), control.stop, tables.get(node), plan.required[node], settings.threads
             )
         )
-        operator.keep_within(max(budget, _LEAST_BUDGET))
+        operator.keep_within(unsplit_budget(settings))
         return operator
 
     def build(step: BoundStep, metrics: OperatorMetrics) -> Operator:
         node, make = step.node, cast(Maker, partial(budgeted, step))
         if node not in keyed or not (groups := Groups(step)).can_split:
             return make(metrics)
-        if threads > 1 and node.is_built_in:
+        if threads > 1 and node.is_built_in and node not in ordered:
             make = partial(Parallel, make, groups, threads)
         return Spilling(make, groups, step.inputs, limit, metrics)
 

@@ -334,6 +334,14 @@ class FlinkParser(parser.Parser):
         clause = self._node("MATCH_RECOGNIZE", token, [], matched(self, this))
         return exp.Table(this=clause, alias=self._parse_table_alias())
 
+    def _parse_cube_or_rollup(self, with_prefix: bool = False) -> Any:
+        """Their keys may be conditions."""
+        kind = {TokenType.CUBE: exp.Cube, TokenType.ROLLUP: exp.Rollup}.get(self._curr.token_type)
+        if kind is None or with_prefix:
+            return super()._parse_cube_or_rollup(with_prefix)
+        self._advance()
+        return kind(expressions=self.listed(self.value))
+
     def _window_argument(self) -> exp.Expr:
         token, name = self._curr, None
         partition: list[exp.Expr] = []

@@ -54,9 +54,7 @@ def matched(parser: "FlinkParser", table: exp.Expr) -> Matched:
             parser.words("LAST")
             target = named()
     parser.expect("PATTERN (")
-    pattern = [_quantified(parser)]
-    while not parser.words(")"):
-        pattern.append(_quantified(parser))
+    pattern = _sequence(parser)
     within = trees.term(parser._parse_type() or parser.value()) if parser.words("WITHIN") else None
     if parser._curr.text.upper() == "SUBSET":
         raise parser.place().unsupported("SUBSET")
@@ -70,9 +68,22 @@ def matched(parser: "FlinkParser", table: exp.Expr) -> Matched:
     )
 
 
+def _sequence(parser: "FlinkParser") -> list[Quantified]:
+    """The variables up to the closing bracket. Brackets within change nothing, as they take no quantifier."""
+    pattern, depth = list[Quantified](), 1
+    while depth:
+        if parser.words("("):
+            depth += 1
+        elif pattern and parser.words(")"):
+            depth -= 1
+        else:
+            pattern.append(_quantified(parser))
+    return pattern
+
+
 def _quantified(parser: "FlinkParser") -> Quantified:
     place = parser.place()
-    if parser._curr.text.upper() in ("(", "|", "^", "$", "{", "PERMUTE"):
+    if parser._curr.text.upper() in ("|", "^", "$", "{", "*", "+", "?", "PERMUTE"):
         raise place.unsupported(
             f"{parser._curr.text} in a pattern", "As in Flink, it is a list of quantified variables."
         )

@@ -88,6 +88,7 @@ class Joined:
     using: tuple[str, ...]
     as_of: Term | None
     place: Place
+    natural: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ class Sorted:
     order: tuple[Term, ...]
     limit: int | None
     place: Place
+    offset: int = 0
 
 
 @dataclass(frozen=True)

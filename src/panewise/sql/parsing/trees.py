@@ -48,9 +48,10 @@ _OPERATORS: dict[type, str] = {
     exp.SimilarTo: "SIMILAR",
     exp.RegexpLike: "REGEXP",
 }
+_OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _CHAINS: dict[type, str] = {exp.And: "AND", exp.Or: "OR", exp.DPipe: "||"}
 _NILADIC = {"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"}
-_MODIFIERS = ("with_", "order", "limit")
+_MODIFIERS = ("with_", "order", "limit", "offset")
 _PARAMETERS = {"TUMBLE": ("SIZE",), "HOP": ("SLIDE", "SIZE"), "CUMULATE": ("STEP", "SIZE"), "SESSION": ("GAP",)}
 _SPELLED = {
     "laterals": "LATERAL",
@@ -58,7 +59,6 @@ _SPELLED = {
     "sample": "TABLESAMPLE",
     "db": "A name with a catalog or database",
     "version": "FOR SYSTEM_TIME outside a join",
-    "method": "NATURAL JOIN",
     "Cast": "The cast ::",
     "WithinGroup": "WITHIN GROUP",
     "AtTimeZone": "AT TIME ZONE",
@@ -104,6 +104,11 @@ class Trees:
         if kind in _CHAINS:
             chain = node.dfs(prune=lambda part: type(part) is not kind)
             return _CHAINS[kind], [part for part in chain if type(part) is not kind], None
+        if _OPERATORS.get(kind) in _OPPOSITE and isinstance(node.expression, exp.Any | exp.All):
+            if isinstance(node.expression, exp.All):
+                return "NOT", [self._any(node, _OPPOSITE[_OPERATORS[kind]])], None
+            some = self._any(node, _OPERATORS[kind])
+            return some.op, list(some.args), some.value
         if kind in _OPERATORS:
             return _OPERATORS[kind], list(node.iter_expressions()), None
         match node:
@@ -177,6 +182,12 @@ class Trees:
                 return "OVER", [node.this, *self._over(node)], None
         raise self._refusal(node)
 
+    def _any(self, node: exp.Expr, comparison: str) -> Term:
+        tested, query = self.term(node.this), self.table(node.expression.this)
+        if comparison == "=":
+            return Term("IN QUERY", (tested,), query, tested.place)
+        return Term("ANY", (tested, Term("WORD", value=comparison)), query, tested.place)
+
     def _over(self, node: exp.Expr) -> list[Term]:
         self._only(node, "this", "partition_by", "order", "spec", "alias", "over")
         given = {name: value for name, value in node.args.items() if value}
@@ -204,27 +215,31 @@ class Trees:
                 return Lateral(self._aliased(query, node))
             return Lateral(query if isinstance(query, Aliased) else Aliased(query, "[lateral]", (), self._place(node)))
         table = self._bare_table(node)
-        for join in [] if isinstance(node, exp.Select) else node.args.get("joins") or []:
-            table = self._joined(table, join)
-        if node.args.get("order") or node.args.get("limit"):
+        if node.args.get("order") or node.args.get("limit") or node.args.get("offset"):
             order = tuple(map(self.term, node.args["order"].expressions)) if node.args.get("order") else ()
-            table = Sorted(
-                table, order, self._limit(node.args.get("limit")), self._place(node.args.get("order") or node)
+            limit, offset = (
+                self._count(node.args.get("limit"), "LIMIT", 1),
+                self._count(node.args.get("offset"), "OFFSET", 0),
             )
+            table = Sorted(table, order, limit, self._place(node.args.get("order") or node), offset or 0)
         if views := node.args.get("with_"):
             self._only(views, "expressions")
             table = With(tuple(self._aliased(self.table(view.this), view) for view in views.expressions), table)
-        return self._aliased(table, node) if node.args.get("alias") else table
+        if node.args.get("alias"):
+            table = self._aliased(table, node)
+        for join in [] if isinstance(node, exp.Select) else node.args.get("joins") or []:
+            table = self._joined(table, join)
+        return table
 
-    def _limit(self, node: exp.Expr | None) -> int | None:
+    def _count(self, node: exp.Expr | None, clause: str, least: int) -> int | None:
         if node is None:
             return None
         self._only(node, "expression", "count", "direction", "limit_options")
         if options := node.args.get("limit_options"):
             self._only(options, "rows")
         count = node.args.get("expression") or node.args.get("count")
-        if not (count and count.is_int and int(count.name) > 0):
-            raise self._place(node).error("LIMIT needs a whole number, 1 or more.")
+        if not (count and count.is_int and int(count.name) >= least):
+            raise self._place(node).error(f"{clause} needs a whole number, {least} or more.")
         return int(count.name)
 
     def _aliased(self, table: Table, node: exp.Expr) -> Aliased:
@@ -296,14 +311,15 @@ class Trees:
         return Windowed(kind, self.table(table), tuple(map(self.term, partition)), time.args[0], lengths, place)
 
     def _joined(self, left: Table, join: exp.Expr) -> Joined:
-        self._only(join, "this", "on", "side", "kind", "using")
-        if join.text("kind").upper() not in ("", "INNER", "OUTER", "CROSS"):
-            raise self._refusal(join, f"{join.text('kind')} JOIN")
+        self._only(join, "this", "on", "side", "kind", "using", "method")
+        for part, known in (("kind", ("INNER", "OUTER", "CROSS")), ("method", ("NATURAL",))):
+            if join.text(part).upper() not in ("", *known):
+                raise self._refusal(join, f"{join.text(part)} JOIN")
         version = join.this.args.pop("version", None)
         as_of = version and self.term(version.expression)
         on, using = join.args.get("on"), tuple(name.name for name in join.args.get("using") or ())
-        kind = join.text("side").upper() or "INNER"
-        return Joined(kind, left, self.table(join.this), on and self.term(on), using, as_of, self._place(join.this))
+        kind, right, place = join.text("side").upper() or "INNER", self.table(join.this), self._place(join.this)
+        return Joined(kind, left, right, on and self.term(on), using, as_of, place, natural=bool(join.text("method")))
 
     def _select(self, node: exp.Select) -> Select:
         clauses = ("expressions", "from_", "joins", "distinct", "where", "group", "having", "qualify", "windows")

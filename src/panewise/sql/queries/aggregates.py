@@ -127,7 +127,7 @@ class Measures:
             return self.measure(_KERNELS[name], values[0], where)
         keeps_nulls = name == "ARRAY_AGG" and not skip_nulls
         if keeps_nulls:
-            collected = self.with_nulls(values[0], where, **once)
+            collected = self.with_nulls(values[0], where, None, **once)
         else:
             collected = self.measure("collect", values[0], where, **once)
         collected = call("ARRAY_DISTINCT", collected) if distinct or name == "COLLECT_SET" else collected
@@ -147,7 +147,10 @@ class Measures:
             where = all_of([call("NOT", call("IS NULL", values[-1])), *filter(None, [where])])
         if count == 1:
             return call("JSON_STRING", self.with_nulls(values[0], where))
-        return call("JSON_STRING", call("MAP_FROM_ARRAYS", *(self.with_nulls(value, where) for value in values)))
+        # Each goes with the other, so that a retraction takes both from the same place.
+        partners = values[::-1] if self.running else [None, None]
+        arrays = (self.with_nulls(value, where, partner) for value, partner in zip(values, partners, strict=True))
+        return call("JSON_STRING", call("MAP_FROM_ARRAYS", *arrays))
 
     def _own(self, term: Term, values: list[Term], where: Term | None) -> Term:
         """A user's aggregate gets one argument's values, or of several a row with their names."""
@@ -158,9 +161,9 @@ class Measures:
         result = self.measure(term.value.aggregate, given, where)
         return result if term.value.type is None else Term("CAST", (result,), SqlType(term.value.type), term.place)
 
-    def with_nulls(self, value: Term, where: Term | None = None, **options: object) -> Term:
+    def with_nulls(self, value: Term, where: Term | None = None, beside: Term | None = None, **options: object) -> Term:
         """An array of the values, nulls included."""
-        return call("$UNBOXED", self.measure("collect", call("ROW", value, number(0)), where, **options))
+        return call("$UNBOXED", self.measure("collect", call("ROW", value, beside or number(0)), where, **options))
 
     def _check(self, term: Term, values: list[Term], distinct: bool) -> None:
         least, most = _ARITY.get(term.op, (1, 16))

@@ -89,7 +89,7 @@ class Grouping:
             keys = self._by_bounds(list(keys), terms)
         elif is_live(relation.node) and (periods := by_period(relation.node, keys, relation.joined)):
             self._relation = relation.at(periods)
-        elif is_live(relation.node):
+        elif is_live(relation.node) or relation.node.properties.changelog:
             self._measures.running = True
         else:
             self._relation = relation.at(Whole((relation.node,)))

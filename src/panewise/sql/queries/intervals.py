@@ -27,6 +27,9 @@ class Interval(NamedTuple):
 def _length_ms(term: Term) -> int | None:
     if term.op == "NEGATIVE" and (length := _length_ms(term.args[0])) is not None:
         return -length
+    for interval, factor in (term.args, term.args[::-1]) if term.op == "*" else ():
+        if factor.op == "NUMBER" and factor.value.isdigit() and (length := _length_ms(interval)) is not None:
+            return length * int(factor.value)
     return term.value.ms if term.op == "INTERVAL" and not term.value.months else None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from panewise.columns.schema import Schema, unused
 from panewise.expr.expression import split_path
 from panewise.operators.join.caching import Caching
 from panewise.operators.projection import Star
@@ -28,12 +29,15 @@ from panewise.sql.queries.lineage import (
     arrow_name,
     closing,
     earlier,
+    has_column,
     identifies_window,
     kind_of,
+    known_fields,
     known_side,
     role,
     side_of,
 )
+from panewise.sql.queries.over import with_rank_limits
 from panewise.sql.queries.positional import column_names
 from panewise.sql.queries.relation import Relation
 from panewise.sql.queries.subqueries import only_item
@@ -142,6 +146,7 @@ def joined(
     join = Join((left.node, right.node), Joining(kind, None, (first_alias, second_alias), first))
     scope = Relation(join, left.context, (*first, *second), left.shared | right.shared, (*left.hidden, *right.hidden))
     on = on and scope.bound(on)
+    join = with_rank_limits(join, scope, conjuncts(on), list(map(scope.bound, around.where)))
     node = (
         _chosen(join, scope, on, place, around) if as_of is None else _as_of(join, scope, on, left, left.bound(as_of))
     )
@@ -166,7 +171,17 @@ def _as_of(join: Join, scope: Relation, on: Term | None, left: Relation, time: T
     return LookupJoin(join.inputs, joining, 1, _caching(join.inputs[1], scope.context.settings.zone))
 
 
+def _common_names(left: Relation, right: Relation, place: Place) -> tuple[str, ...]:
+    first, second = known_fields(left.node), known_fields(right.node)
+    if first is None or second is None:
+        raise place.unsupported("NATURAL JOIN of a table whose columns are not known", "List them with USING.")
+    others = {(own.name_in_table or own.name).casefold() for own in second}
+    return tuple(own.name for own in first if own.name.casefold() in others and own.name[0] != "[")
+
+
 def join_clause(clause: Joined, left: Relation, right: Relation, around: Surroundings) -> Relation:
+    if clause.natural:
+        clause = replace(clause, using=_common_names(left, right, clause.place))
     if not clause.using:
         return joined(clause.kind, left, right, clause.on, clause.place, around, clause.as_of)
     left, right = replace(left, tables=left.tables or ("[left]",)), replace(right, tables=right.tables or ("[right]",))
@@ -179,8 +194,10 @@ def join_clause(clause: Joined, left: Relation, right: Relation, around: Surroun
         equal.append(call("=", *pair))
         shared[name.casefold()] = call("COALESCE", *pair) if clause.kind == "FULL" else pair[clause.kind == "RIGHT"]
     relation = joined(clause.kind, left, right, all_of(equal), clause.place, around, clause.as_of)
-    hidden = (*relation.hidden, *(name + "0" for name in clause.using if clause.kind in ("INNER", "LEFT")))
-    return replace(relation, shared=relation.shared | shared, hidden=hidden)
+    hidden = [*relation.hidden, *(unused(name, [name, *relation.hidden]) for name in clause.using)]
+    if clause.kind in ("RIGHT", "FULL"):  # the left column may be null, so * gives what the name stands for
+        hidden += clause.using
+    return replace(relation, shared=relation.shared | shared, hidden=tuple(hidden))
 
 
 def unnested(clause: Joined, left: Relation, array: Term, alias: str, names: tuple[str, ...]) -> Relation:
@@ -194,8 +211,22 @@ def unnested(clause: Joined, left: Relation, array: Term, alias: str, names: tup
     return relation if always or not clause.on else relation.filtered(relation.bound(clause.on))
 
 
-def matching(outer: Relation, inner: Relation, query: Select, test: Term, *, negated: bool) -> Relation:
-    """The rows for which [NOT] EXISTS or [NOT] IN holds. In the subquery, a name without a table is its own."""
+def _with_table(joined: Relation, column: Term) -> Term:
+    """A bare name with the alias of the table that has it, if that can be told."""
+    written = [table for table in joined.tables if not table.startswith("[subquery ")]  # the others are values
+    if (fields := known_fields(joined.node)) is not None:
+        found = Schema(tuple(fields)).lookup(column.value[0], where=str(column.place))
+        written = [found.qualifier] if found and found.qualifier else []
+    return replace(column, value=(*written, *column.value)) if len(written) == 1 else column
+
+
+def matching(
+    outer: Relation, inner: Relation, query: Select, test: Term, where: Sequence[Term], *, negated: bool
+) -> Relation:
+    """The rows for which [NOT] EXISTS or [NOT] IN holds. In the subquery, a name without a table is its own.
+
+    `where` has the other conditions that the rows will have to meet.
+    """
     outer = replace(outer, tables=outer.tables or ("[query]",))
     renamed = inner if inner.joined else replace(inner, tables=("[subquery]",))
     own_names = column_names(inner.node)
@@ -209,17 +240,22 @@ def matching(outer: Relation, inner: Relation, query: Select, test: Term, *, neg
                 return None  # the subquery's table is known to have no such column
             return replace(part, value=(alias, *path))
 
-        return term if side.joined else term.rewritten(rule)
+        def among_joined(part: Term) -> Term | None:
+            other = inner if side is outer else outer
+            if part.op != "COLUMN" or part.value[1:] or has_column(other.node, part.value[0]) is False:
+                return None
+            return side.shared.get(part.value[0].casefold()) or _with_table(side, part)
+
+        return term.rewritten(among_joined if side.joined else rule)
 
     def meeting(rows: Relation, *more: Term) -> Relation:
-        around = Surroundings(state_ttls=outer.state_ttls)
+        around = Surroundings(where, outer.state_ttls)
         return joined("ANTI" if negated else "SEMI", rows, renamed, all_of([*on, *more]), test.place, around)
 
     on = [qualified(part, inner, "[subquery]", outer.tables) for part in conjuncts(query.where)]
     if not test.args:
         return meeting(outer)
-    written = tuple(table for table in outer.tables if not table.startswith("[subquery "))  # the others are values
-    tested = qualified(test.args[0], outer if outer.shared else replace(outer, tables=written), outer.tables[0], ())
+    tested = qualified(test.args[0], outer, outer.tables[0], ())
     equal = call("=", tested, qualified(only_item(query, test), inner, "[subquery]", outer.tables))
     relation = meeting(outer, call("NOT", call("IS FALSE", equal)) if negated else equal)
     if not (negated and isinstance(relation.node, RegularJoin)):

@@ -64,6 +64,8 @@ def decorrelated(clause: Joined, subquery: Aliased) -> tuple[list[Joined], tuple
         raise clause.place.error("A LATERAL subquery takes a comma, CROSS JOIN, JOIN ... ON or LEFT JOIN ... ON.")
     grouped = bool(select.group or select.having) or any(has_aggregate(term) for _, term in items)
     limit = query.limit if isinstance(query, Sorted) else None
+    if isinstance(query, Sorted) and query.offset and not limit:
+        raise query.place.unsupported("OFFSET without LIMIT in a correlated subquery")
     one_row = grouped and not select.group  # which it gives even for no rows
     inner_alias = f"[{alias}]" if one_row else alias
     on = [condition.rewritten(exported) for condition in correlations]
@@ -93,7 +95,10 @@ def decorrelated(clause: Joined, subquery: Aliased) -> tuple[list[Joined], tuple
         place = call(
             "OVER", Term("ROW_NUMBER", place=query.place), call("LIST", *keys), call("LIST", *order), call("LIST")
         )
-        select = replace(select, qualify=call("<=", place, number(limit)))
+        last = call("<=", place, number(query.offset + limit))
+        select = replace(
+            select, qualify=call("AND", last, call(">", place, number(query.offset))) if query.offset else last
+        )
     added = tuple(name for _, name in hidden)
     named = tuple((term, name or None) for name, term in items)
     right = Aliased(

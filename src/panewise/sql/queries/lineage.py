@@ -17,7 +17,7 @@ from panewise.plan.node import Node
 from panewise.plan.relational import Compute, Top
 from panewise.plan.union import Union
 from panewise.plan.updating import Deduplicate, GroupAggregate, Rank
-from panewise.plan.watermarks import AssignWatermarks
+from panewise.plan.watermarks import AssignWatermarks, Retime
 from panewise.plan.window import Window
 from panewise.sql.parsing.syntax import NOTHING
 from panewise.sql.queries.positional import column_names
@@ -51,10 +51,10 @@ def definition(node: Compute, name: str) -> Expression | None:
     return next((value for own, value in node.named if own.casefold() == name.casefold()), None)
 
 
-def _fields(node: Node) -> list[Field] | None:
+def known_fields(node: Node) -> list[Field] | None:
     """A node's columns without their types, if they are known before any row is read."""
     if isinstance(node, Join) and node.joining.shared is None:
-        sides = list(map(_fields, node.inputs[: 1 if node.joining.kind in ("SEMI", "ANTI") else 2]))
+        sides = list(map(known_fields, node.inputs[: 1 if node.joining.kind in ("SEMI", "ANTI") else 2]))
         known = [side for side in sides if side is not None]
         return joined_fields(known, node.joining.aliases[: len(sides)]) if len(known) == len(sides) else None
     names = column_names(node)
@@ -65,12 +65,12 @@ def arrow_name(node: Node, column: Reference) -> str | None:
     """What a column is called among the rows, where a join numbers the names that clash."""
     if column[0] is None:
         return column[1]
-    field = Schema(tuple(_fields(node) or ())).lookup(column[1], column[0])
+    field = Schema(tuple(known_fields(node) or ())).lookup(column[1], column[0])
     return field.name if field else None
 
 
-def _has(node: Node, name: str) -> bool | None:
-    fields = _fields(node)
+def has_column(node: Node, name: str) -> bool | None:
+    fields = known_fields(node)
     return (
         None if fields is None else any((own.name_in_table or own.name).casefold() == name.casefold() for own in fields)
     )
@@ -80,7 +80,7 @@ def known_side(node: Join, column: Reference) -> int | None:
     """The only input that has a column, if that is known before any row is read."""
     if column[0]:
         return node.joining.side_of(column[0])
-    has = [_has(side, column[1]) for side in node.inputs]
+    has = [has_column(side, column[1]) for side in node.inputs]
     return has.index(True) if None not in has and has.count(True) == 1 else None
 
 
@@ -89,7 +89,7 @@ def side_of(node: Join, column: Reference) -> int:
     if column[0]:
         return int(column[0] not in node.joining.left_tables)
     for side in (0, 1):
-        if (has := _has(node.inputs[side], column[1])) is not None:
+        if (has := has_column(node.inputs[side], column[1])) is not None:
             return side if has else 1 - side
     return node.streamed or 0
 
@@ -143,7 +143,7 @@ def role(node: Node, column: Reference) -> Role | None:
             if term.op == "ROW" and term.value == tuple(SPARK_BOUNDS):
                 return Role.WINDOW
             return {"PROCTIME": Role.CLOCK, "WINDOW_TIME": Role.TIME}.get(term.op)
-        case AssignWatermarks() if isinstance(node.time, str):
+        case AssignWatermarks() | Retime() if isinstance(node.time, str):
             if name == node.time.casefold():
                 return Role.TIME
             return Role.CLOCK if role(node.inputs[0], column) == Role.CLOCK else None
@@ -162,6 +162,23 @@ def role(node: Node, column: Reference) -> Role | None:
             }
             return roles.pop() if len(roles) == 1 else None
     return None
+
+
+def behind_ms(node: Node, column: Reference) -> int | None:
+    """How far a column may be behind its row's time, if it is the time of a row that was joined or matched."""
+    if role(node, column) == Role.TIME:
+        return 0
+    if isinstance(node, Match):
+        pattern = node.pattern
+        values = [own.value for own in pattern.references if own.name == column[1] and isinstance(own.function, str)]
+        is_time = any(value and (value.name or "").casefold() == pattern.time.casefold() for value in values)
+        return (pattern.within_ms or 0) if is_time else None
+    step = earlier(node, column)
+    if not step or (before := behind_ms(node.inputs[step[0]], step[1])) is None:
+        return None
+    if isinstance(node, IntervalJoin) and step[0] != node.timed_by:
+        return before + max(-node.between[0] if step[0] else node.between[1], 0)
+    return before if step[0] == timed_side(node) else None
 
 
 def across(node: Union, name: str) -> list[Reference | None]:

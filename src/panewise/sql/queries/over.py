@@ -8,7 +8,8 @@ from panewise.errors import did_you_mean
 from panewise.operators.projection import Star
 from panewise.operators.rank.sorting import RankFunction, SortKey
 from panewise.plan.assign import Whole
-from panewise.plan.node import Node, is_live
+from panewise.plan.joins import Join
+from panewise.plan.node import Node, is_live, walk
 from panewise.plan.relational import Compute, Top
 from panewise.plan.updating import Rank
 from panewise.plan.window import Window
@@ -187,6 +188,20 @@ def _limited(node: Node, name: str, most: int) -> Node | None:
     step = earlier(node, (None, name)) if isinstance(node, Compute) else None
     before = step and _limited(node.inputs[0], step[1][1], most)
     return with_input(node, 0, before) if before else None
+
+
+def with_rank_limits(join: Join, scope: Relation, on: Sequence[Term], where: Sequence[Term]) -> Join:
+    """A live ranking on one side takes its limit from a condition that is tested in the join, or after it."""
+    for part in (*on, *where):
+        bound = _most(part)
+        rank = bound and scope.reference(bound[0])
+        if bound and rank and (step := earlier(join, rank)):
+            side, before = step[0], join.inputs[step[0]]
+            unlimited = any(isinstance(node, Rank) and node.n is None for node in walk(before))
+            drops = part in where or not join.joining.keeps_unmatched(side)
+            if unlimited and drops and (top := _limited(before, step[1][1], bound[1])):
+                join = cast(Join, with_input(join, side, top))
+    return join
 
 
 def filtered(relation: Relation, condition: Term | None) -> Relation:

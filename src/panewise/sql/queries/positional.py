@@ -17,7 +17,7 @@ from panewise.plan.node import Changes, Node, Scan
 from panewise.plan.relational import Compute, Top
 from panewise.plan.union import Union
 from panewise.plan.updating import Deduplicate, GroupAggregate, Rank
-from panewise.plan.watermarks import AssignWatermarks
+from panewise.plan.watermarks import AssignWatermarks, Retime
 from panewise.planner.bind.base import Binding, binds
 from panewise.planner.bind.rows import bind_compute
 from panewise.planner.bind.union import copied
@@ -39,7 +39,7 @@ def column_names(node: Node) -> list[str] | None:
         return [name for name, _ in node.named]
     before = (
         column_names(node.inputs[0])
-        if isinstance(node, Compute | AssignWatermarks | Whole | Union | Top | Rank | Deduplicate | Assign)
+        if isinstance(node, Compute | AssignWatermarks | Retime | Whole | Union | Top | Rank | Deduplicate | Assign)
         else None
     )
     if before is None or (isinstance(node, Compute) and any(star.table for star in node.stars)):

@@ -13,7 +13,7 @@ from panewise.plan.node import is_live
 from panewise.plan.relational import Top
 from panewise.plan.updating import Deduplicate, Rank
 from panewise.sql.parsing.kinds import SPARK_WINDOWS
-from panewise.sql.parsing.syntax import Select, Sorted, Term, column, conjuncts, hidden_name
+from panewise.sql.parsing.syntax import Select, Sorted, Term, call, column, conjuncts, hidden_name, number
 from panewise.sql.queries.aggregates import has_aggregate
 from panewise.sql.queries.grouping import Grouping
 from panewise.sql.queries.lineage import SPARK_BOUNDS, Role, closing, identifies_window
@@ -97,12 +97,15 @@ def _keys(select: Select, items: Sequence[Item], relation: Relation) -> list[Ter
     return [key for key in keys if key.op != "ROW" or key.args]
 
 
-def _star(term: Term, relation: Relation) -> Star:
+def _star(term: Term, relation: Relation) -> list[Item | Star]:
     if term.value and term.value.casefold() not in relation.tables:
         raise term.place.error(f"No table here is called {term.value!r}.{did_you_mean(term.value, relation.tables)}")
     if term.value and relation.joined:  # the columns that USING hides are its own
-        return Star(term.value.casefold(), tuple(name for name in relation.hidden if name[0] == "["), yields=False)
-    return Star(None, relation.hidden, yields=False)
+        return [Star(term.value.casefold(), tuple(name for name in relation.hidden if name[0] == "["), yields=False)]
+    merged = [
+        (name, relation.shared[name.casefold()]) for name in relation.hidden if name.casefold() in relation.shared
+    ]
+    return [*dict(merged).items(), Star(None, relation.hidden, yields=False)]
 
 
 def selected(select: Select, relation: Relation, where: Term | None) -> Relation:
@@ -130,7 +133,9 @@ def selected(select: Select, relation: Relation, where: Term | None) -> Relation
         relation = grouping.result().filtered(having)
     relation, terms = with_overs(relation, [*(term for _, term in items), qualify or Term("NULL")])
     relation = filtered(relation, qualify and terms[-1])
-    columns = [(name, term) if name else _star(term, relation) for (name, _), term in zip(items, terms, strict=False)]
+    columns: list[Item | Star] = []
+    for (name, _), term in zip(items, terms, strict=False):
+        columns += [(name, term)] if name else _star(term, relation)
     # A result that may be revised is of no use without the columns that say so.
     properties, taken = relation.node.properties, [name for name, _ in items]
     for flag in filter(None, (properties.firing, properties.replaces, properties.firing and properties.rank)):
@@ -172,19 +177,29 @@ def sorted_by(query: Sorted, relation: Relation, names: list[str], added: tuple[
     order = tuple(SortKey(name, *key.value) for name, key in zip(names, query.order, strict=True))
     node, first = relation.node, column(names[0], query.order[0].place) if order and not order[0][1] else Term("NULL")
     streams = query.limit is None and not node.properties.firing
-    if streams and (relation.role(first) in (Role.END, Role.TIME) or identifies_window(node, [relation.role(first)])):
+    most, rank = query.limit and query.offset + query.limit, hidden_name("rank") if query.offset else None
+    if streams and query.offset and is_live(node):
+        raise query.place.unsupported("OFFSET without LIMIT on a live input")
+    if (
+        streams
+        and not rank
+        and (relation.role(first) in (Role.END, Role.TIME) or identifies_window(node, [relation.role(first)]))
+    ):
         node = closing(node)
     elif not is_live(node):
         node = Whole((node,))
     elif streams and first.name and relation.context.timing.is_time(node, (None, first.name)):
         node = relation.timed_by(first).node
-    elif query.limit and order:
-        top = relation.at(Rank((node,), (), relation.ttl, query.limit, order))
-        return top.at(top.computed([Star(without=added)]))
-    elif query.limit:
-        raise query.place.unsupported("LIMIT on a live input", "To see the first rows, pipe the output to head.")
+    elif most:
+        return _after_offset(relation.at(Rank((node,), (), relation.ttl, most, order, rank)), query, added)
     else:
         way_out = "Add a LIMIT; or order by window_end or the time first, ascending."
         raise never_emits("This ORDER BY", way_out, query.place)
-    top = relation.at(Top((node,), query.limit, order, whole=True))
+    return _after_offset(relation.at(Top((node,), most, order, rank=rank, whole=True)), query, added)
+
+
+def _after_offset(top: Relation, query: Sorted, added: tuple[str, ...]) -> Relation:
+    if query.offset:
+        top = top.filtered(call(">", column(hidden_name("rank")), number(query.offset)))
+        added = (*added, hidden_name("rank"))
     return top.at(top.computed([Star(without=added)]))

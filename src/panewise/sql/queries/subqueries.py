@@ -6,6 +6,7 @@ from dataclasses import replace
 from panewise.expr.expression import split_path
 from panewise.sql.parsing.syntax import (
     NOTHING,
+    NOWHERE,
     Aliased,
     Joined,
     Lateral,
@@ -23,7 +24,7 @@ from panewise.sql.parsing.syntax import (
 from panewise.sql.queries.aggregates import has_aggregate, is_aggregate
 from panewise.sql.queries.selecting import named_items
 
-_SUBQUERIES = ("SUBQUERY", "EXISTS", "IN QUERY")
+SUBQUERIES = ("SUBQUERY", "EXISTS", "IN QUERY", "ANY")
 _COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 _COUNT = call("COUNT", Term("STAR"))
 
@@ -34,7 +35,7 @@ def is_test(condition: Term) -> bool:
 
 
 def has_subquery(term: Term | None) -> bool:
-    return term is not None and any(part.op in _SUBQUERIES for part in term.walk())
+    return term is not None and any(part.op in SUBQUERIES for part in term.walk())
 
 
 def correlatable(test: Term) -> Select:
@@ -46,7 +47,8 @@ def correlatable(test: Term) -> Select:
     if isinstance(query, Select) and query.table and not (query.group or query.having or query.qualify):
         parts = [part for term, _ in query.items for part in term.walk()]
         distinct = query.distinct and test.op == "SUBQUERY"
-        if not distinct and not any(part.op == "OVER" or is_aggregate(part) for part in parts):
+        unnamed = query.items[0][0].op == "STAR" and test.op != "EXISTS"
+        if not (distinct or unnamed or any(part.op == "OVER" or is_aggregate(part) for part in parts)):
             return query
     names = () if test.op == "EXISTS" else ("[value]",)
     return Select(((column("[value]"), None),), Aliased(query, "[subquery]", names, test.place), test.place)
@@ -57,14 +59,18 @@ def _is_row_test(test: Term) -> bool:
 
 
 def as_exists(condition: Term) -> Term:
-    """`(a, b) IN (SELECT ...)` as the EXISTS that keeps the same rows. Any other condition stays as it is."""
-    if not _is_row_test(condition):
+    """`(a, b) [NOT] IN (SELECT ...)` as the [NOT] EXISTS that keeps the same rows. Any other stays as it is."""
+    test = condition.args[0] if condition.op == "NOT" else condition
+    if not _is_row_test(test):
         return condition
-    values, place = condition.args[0].args, condition.place
+    values, place = test.args[0].args, test.place
     names = tuple(f"[value {index}]" for index in range(len(values)))
-    equal = all_of([call("=", value, column(name, place)) for value, name in zip(values, names, strict=True)])
-    rows = Select(((number(0), None),), Aliased(condition.value, "[subquery]", names, place), place, where=equal)
-    return Term("EXISTS", (), rows, place)
+    equal = [call("=", value, column(name, place)) for value, name in zip(values, names, strict=True)]
+    if test is not condition:  # a null also keeps a row out
+        equal = [call("NOT", call("IS FALSE", part)) for part in equal]
+    rows = Select(((number(0), None),), Aliased(test.value, "[subquery]", names, place), place, where=all_of(equal))
+    exists = Term("EXISTS", (), rows, place)
+    return exists if test is condition else call("NOT", exists)
 
 
 def only_item(query: Select, test: Term) -> Term:
@@ -99,7 +105,8 @@ def joining_values(select: Select) -> tuple[Select, tuple[str, ...]]:
     tested = [condition for condition in conditions if not is_test(condition)]
     if not any(map(has_subquery, (*others, *tested))):
         return select, ()
-    joins = _Joins(select.table or Select(((number(0), "[nothing]"),), None, select.place))
+    plain = all_of([condition for condition in conditions if not has_subquery(condition)])
+    joins = _Joins(select.table or Select(((number(0), "[nothing]"),), None, select.place), plain)
     where = all_of([condition if is_test(condition) else joins.condition(condition) for condition in conditions])
     items = tuple((term.rewritten(joins.value), name or None) for name, term in named_items(select))
     group = tuple(key.rewritten(joins.value) for key in select.group)
@@ -108,7 +115,7 @@ def joining_values(select: Select) -> tuple[Select, tuple[str, ...]]:
 
 
 def _outside_aggregates(term: Term) -> bool:
-    return term.op in _SUBQUERIES or (not is_aggregate(term) and any(map(_outside_aggregates, term.args)))
+    return term.op in SUBQUERIES or (not is_aggregate(term) and any(map(_outside_aggregates, term.args)))
 
 
 def _after_grouping(select: Select) -> Select:
@@ -138,8 +145,9 @@ def _after_grouping(select: Select) -> Select:
 class _Joins:
     """Adds to a query's tables. A subquery is aggregated for each value of the columns that it is correlated by."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, where: Term | None) -> None:
         self.table, self.hidden, self._outer = table, list[str](), aliases_of(table)
+        self._outer_rows = Select((), table, NOWHERE, distinct=True, where=where)
         self._joined: dict[Term, Term] = {}
 
     def condition(self, condition: Term) -> Term:
@@ -150,10 +158,10 @@ class _Joins:
         return replace(condition, args=tuple(side.rewritten(self.value) for side in sides))
 
     def value(self, term: Term) -> Term | None:
-        if term.op in _SUBQUERIES and term not in self._joined:
-            make = {"SUBQUERY": self._scalar, "EXISTS": self._exists, "IN QUERY": self._among}[term.op]
+        if term.op in SUBQUERIES and term not in self._joined:
+            make = {"SUBQUERY": self._scalar, "EXISTS": self._exists}.get(term.op, self._among)
             self._joined[term] = make(term)
-        return self._joined[term] if term.op in _SUBQUERIES else None
+        return self._joined[term] if term.op in SUBQUERIES else None
 
     def _scalar(self, term: Term, *, needed: bool = False) -> Term:
         query = term.value
@@ -172,12 +180,17 @@ class _Joins:
         return self._has_rows(correlatable(term))
 
     def _among(self, term: Term) -> Term:
+        """IN; or ANY with another comparison than =, which holds if it does for the least or the greatest value."""
         query, tested = correlatable(term), term.args[0].rewritten(self.value)
-        item = only_item(query, term)
-        rows, known = self._join(query, [_COUNT, call("COUNT", item)])
+        item, ends = only_item(query, term), ["MIN", "MAX"] if term.op == "ANY" else []
+        rows, known, *extremes = self._join(query, [_COUNT, *(call(name, item) for name in ["COUNT", *ends])])
+        if extremes:
+            found = call("OR", *(call(term.args[1].value, tested, extreme) for extreme in extremes))
+        else:
+            found = self._has_rows(query, (item, tested))
         unknown = call("AND", call(">", rows, number(0)), call("OR", call("IS NULL", tested), call("<", known, rows)))
         true, false = (Term("BOOLEAN", value=value) for value in (True, False))
-        return call("CASE", self._has_rows(query, (item, tested)), true, unknown, NOTHING, false)
+        return call("CASE", found, true, unknown, NOTHING, false)
 
     def _has_rows(self, query: Select, *equal: tuple[Term, Term]) -> Term:
         return call(">", call("COALESCE", self._join(query, [_COUNT], equal)[0], number(0)), number(0))
@@ -186,13 +199,18 @@ class _Joins:
         self, query: Select, measures: Sequence[Term], equal: Sequence[tuple[Term, Term]] = (), *, needed: bool = False
     ) -> list[Term]:
         """Join the aggregates of a query's rows, and give their columns. `equal` pairs its values with outer ones."""
-        pairs, own = list(equal), []
+        pairs, own, others = list(equal), [], []
         for condition in conjuncts(query.where):
-            if self._outer_columns(condition, query):
-                pairs.append(self._correlation(condition, query))
-            else:
+            if not self._outer_columns(condition, query):
                 own.append(condition)
-        alias = f"[subquery {len(self.hidden)}]"
+            elif pair := self._equality(condition, query):
+                pairs.append(pair)
+            else:
+                others.append(condition)
+        alias, equalities = f"[subquery {len(self.hidden)}]", len(pairs)
+        if others:
+            query, copies = self._with_outer_values(query, others)
+            pairs += [(copy, outer) for outer, copy in copies.items()]
         terms = [*measures, *(inner for inner, _ in pairs)]
         names = [f"[value {len(self.hidden) + index}]" for index in range(len(terms))]
         self.hidden += names
@@ -202,23 +220,30 @@ class _Joins:
         )
         columns = [Term("COLUMN", (), (alias, name), query.place) for name in names]
         on = [call("=", outer, key) for (_, outer), key in zip(pairs, columns[len(measures) :], strict=True)]
+        on[equalities:] = [call("NOT", call("IS DISTINCT FROM", *part.args)) for part in on[equalities:]]
         right, kind = Aliased(grouped, alias, (), query.place), "INNER" if needed else "LEFT"
         self.table = Joined(kind, self.table, right, all_of(on) or Term("BOOLEAN", value=True), (), None, query.place)
         return columns[: len(measures)]
+
+    def _with_outer_values(self, query: Select, conditions: list[Term]) -> tuple[Select, dict[Term, Term]]:
+        """Join a subquery's rows to the distinct values of the outer columns in these conditions, by them."""
+        outer = dict.fromkeys(part for condition in conditions for part in self._outer_columns(condition, query))
+        copies = {part: column(f"[outer {part}]", part.place) for part in outer}
+        values = replace(self._outer_rows, items=tuple((part, copy.name) for part, copy in copies.items()))
+        on, right = all_of([part.rewritten(copies.get) for part in conditions]), Aliased(values, "[outer]", (), NOWHERE)
+        assert query.table
+        return replace(query, table=Joined("INNER", query.table, right, on, (), None, query.place)), copies
 
     def _outer_columns(self, term: Term, query: Select) -> list[Term]:
         outer = tuple(alias for alias in self._outer if alias not in aliases_of(query.table))
         return [part for part in term.walk() if part.op == "COLUMN" and split_path(part, outer)[0]]
 
-    def _correlation(self, condition: Term, query: Select) -> tuple[Term, Term]:
+    def _equality(self, condition: Term, query: Select) -> tuple[Term, Term] | None:
         for inner, outer in (condition.args, condition.args[::-1]) if condition.op == "=" else ():
             columns = [part for part in outer.walk() if part.op == "COLUMN"]
             if not self._outer_columns(inner, query) and self._outer_columns(outer, query) == columns:
                 return inner, outer
-        way_out = (
-            "Compare its columns with the outer query's by = alone, or write EXISTS as a whole condition of WHERE."
-        )
-        raise condition.place.unsupported("This condition in a subquery that stands for a value", way_out)
+        return None
 
 
 def of_no_rows(term: Term) -> Term | None:

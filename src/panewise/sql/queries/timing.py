@@ -11,12 +11,13 @@ from panewise.plan.node import Node, Scan, has_windows, is_live, walk
 from panewise.plan.relational import Compute
 from panewise.plan.union import Union
 from panewise.plan.updating import Deduplicate, Rank
-from panewise.plan.watermarks import PROCESSING_TIME, AssignWatermarks
+from panewise.plan.watermarks import PROCESSING_TIME, AssignWatermarks, Retime
 from panewise.sql.parsing.syntax import Place, column, hidden_name
 from panewise.sql.queries.lineage import (
     Reference,
     Role,
     across,
+    behind_ms,
     definition,
     earlier,
     origin,
@@ -71,6 +72,8 @@ class Timing:
         watermarked = self.has_default or any(self.tables.get(step) for step in walk(node))
         if (watermarked or is_live(node) or role(node, time) == Role.CLOCK) and (early := self._at_table(node, time)):
             return early
+        if is_live(node) and (delay_ms := behind_ms(node, time)) is not None:
+            return Retime((node,), time[1], delay_ms)
         if is_live(node):
             raise place.error(self._why_not(node, time))
         return self._stamp(node, time[1], None)
