@@ -191,7 +191,7 @@ def test_a_join_on_disk_ends_when_its_second_input_does(restart):
     query += " GROUP BY TUMBLE(a.ts, INTERVAL '1' DAY)"
     job = Interleaved(sql(query, watermark="0s", a=Input("a"), b=Input("b")), memory=20_000)
     rows = [{"ts": at(i), "i": i} for i in range(500)]
-    results = job.push("a", *rows) + job.end("a")
+    results = job.push("b", rows[0]) + job.push("a", *rows) + job.end("a")
     if restart:
         job.restart()
-    assert results + job.push("b", *rows) + job.end("b") == [{"n": 500}]
+    assert results + job.push("b", *rows[1:]) + job.end("b") == [{"n": 500}]
