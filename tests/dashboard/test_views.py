@@ -11,7 +11,7 @@ import pytest
 from support.servers import wait_for
 from support.watching import T0, ask, events, finished, running, state_of, summed, view_of
 
-from panewise import Count, Session, Trailing, Tumbling, agg, read, sql, triggers
+from panewise import Count, KeyedProcess, Session, Trailing, Tumbling, agg, read, sql, triggers
 
 
 def curves_in(view):
@@ -146,6 +146,18 @@ def test_keys_that_differ_only_deep_inside_have_ids_of_their_own():
         assert curves_in(state_of(job.url, key=id)["results"]["view"]) == {id: [(1, 2)]}
         (window,) = json.loads(ask(job.url, f"/open?{urlencode({'key': id})}")[2])["table"]["rows"]
         assert window[-1] == "7"
+
+
+def test_a_keys_view_has_the_state_of_a_keyed_process():
+    class Seen(KeyedProcess):
+        def on_row(self, row, context):
+            context.state.setdefault("values", set()).add(row["v"])
+            return {"n": len(context.state["values"])}
+
+    with running(lambda stream: stream.key_by("k").process(Seen())) as job:
+        job.send(0, k="a", v=7)
+        wait_for(lambda: state_of(job.url)["results"]["keys"], "results")
+        assert json.loads(ask(job.url, "/open?key=a")[2])["table"]["rows"] == [["a", "{7}"]]
 
 
 def test_results_that_cannot_be_told_apart_are_not_joined():

@@ -1,6 +1,7 @@
 """A user's function that raises: the job stops with the row, or the row is rejected."""
 
 import json
+import random
 
 import pytest
 from support.command import panewise
@@ -101,6 +102,53 @@ def test_rejected_rows_leave_no_trace(job):
     assert [(reject.reason, reject.row) for reject in rejects] == [("error", ROWS[5]), ("error", ROWS[130])]
     assert all("ZeroDivisionError" in reject.detail and "⟨" not in reject.detail for reject in rejects)
     assert (stream.summary.rejected, stream.summary.counted) == (2, clean.summary.counted)
+
+
+class Balance(Aggregate):
+    """It raises because of what came before, and only after it has changed the accumulator."""
+
+    def create(self):
+        return []
+
+    def add(self, moves, v):
+        moves.append(v)
+        if not 0 <= sum(moves) <= 9:
+            raise ValueError("out of bounds")
+        return moves
+
+    def merge(self, first, second):
+        return first + second
+
+    def result(self, moves):
+        return sum(moves)
+
+
+def balances(rows, kind):
+    keyed = rows.key_by("k")
+    return (keyed.window(kind) if kind else keyed).aggregate(n=agg.count(), left=Balance().of("v"))
+
+
+@pytest.mark.parametrize("size", [1, 7, 200])
+@pytest.mark.parametrize("kind", [Tumbling("20s"), Session("4s"), Count(5), None], ids=str)
+def test_an_aggregate_that_raises_on_its_state_rejects_just_those_rows(kind, size):
+    rng, kept, refused = random.Random(3), [], []
+    given = [{"ts": n + 9 * (n // 25), "k": rng.randrange(2), "v": rng.randint(-4, 6)} for n in range(60)]
+    for row in given:
+        try:
+            list(balances(source([*kept, row]), kind))
+            kept.append(row)
+        except FunctionError as error:
+            assert f"'v': {row['v']}}}" in str(error)
+            refused.append(row)
+    rejects = []
+    live = balances(read(time="ts", time_unit="s", watermark="1h"), kind)
+    job, clean = live.start(on_error="reject", rejects=rejects.append), live.start()
+    found = [result for start in range(0, 60, size) for result in job.push(given[start : start + size])] + job.close()
+    expected = clean.push(kept) + clean.close()
+    if kind is None:  # of changes, each key's last
+        found, expected = ({each["k"]: (each["n"], each["left"]) for each in own} for own in (found, expected))
+    assert found == expected
+    assert [reject.row for reject in rejects] == refused != []
 
 
 class NoResult(AnyOrder):

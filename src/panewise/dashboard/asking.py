@@ -13,6 +13,7 @@ from panewise.dashboard.choice import Choice
 from panewise.dashboard.keys import BETWEEN, NULL
 from panewise.dashboard.layout import Layout
 from panewise.errors import PanewiseError, UsageError
+from panewise.plan.process import Process
 from panewise.planner.physical import PhysicalPlan
 from panewise.runtime.askable import askable_steps
 from panewise.windows.aggregates import Row
@@ -40,7 +41,8 @@ class Asking:
         """Those of the key with this label, or a note that says why there is no answer."""
         if not (step := layout.keyed_step):
             return {"note": "They cannot be looked up, as these results do not have the keys of a window as they were."}
-        names, parts = step.properties.keys, label.split(BETWEEN, max(len(step.properties.keys) - 1, 0))
+        names = step.properties.keys or step.partition_keys or ()
+        parts = label.split(BETWEEN, max(len(names) - 1, 0))
         if len(parts) != len(names):
             return {"note": f"Give a value for each of {', '.join(names)}, with ' · ' between them."}
         keys = {name: None if part == NULL else part for name, part in zip(names, parts, strict=True)}
@@ -49,6 +51,8 @@ class Asking:
         except PanewiseError as error:
             return {"note": str(error)}
         shown = rows[: choice.limit(_WINDOWS)]
+        if isinstance(step, Process):  # its state may hold any object
+            shown = [{name: str(value) for name, value in row.items()} for row in shown]
         made = [column_from(name, [row[name] for row in shown]) for name in (shown[0] if shown else ())]
         table = pa.Table.from_batches([batch_of(made, len(shown))])
         return {"table": tables.as_text(table, choice) | {"count": len(rows)}}

@@ -23,6 +23,7 @@ from panewise.plan.assign import Assign, Regroup, Whole
 from panewise.plan.changes import AsChangelog, Normalize, Remember, Revise, Settle, Withdraw
 from panewise.plan.joins import Join
 from panewise.plan.node import Node
+from panewise.plan.process import Process
 from panewise.plan.relational import Compute, Top
 from panewise.plan.union import SortByTime, Union
 from panewise.plan.updating import Deduplicate, GroupAggregate, Rank
@@ -102,9 +103,8 @@ def layout_of(node: Node) -> Layout:
             return _reranked(replace(before, keys=before.keys or node.keys), in_order=False, places=None)
     # Any other step, such as a function, is taken to leave a column's meaning with its name. Curves check that.
     keys = node.properties.keys or node.partition_keys or before.keys
-    return replace(
-        before, keys=keys, time=node.properties.time or before.time, series=False, ranking=None, keyed_step=None
-    )
+    time, asked = node.properties.time or before.time, node if isinstance(node, Process) and node.keys else None
+    return replace(before, keys=keys, time=time, series=False, ranking=None, keyed_step=asked)
 
 
 def _in_windows(kind: Kind) -> Layout:

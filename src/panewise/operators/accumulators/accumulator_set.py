@@ -176,6 +176,11 @@ class AccumulatorSet:
         """In the order of what `lift` gives."""
         return list(self._parts.values())
 
+    def own(self, name: str, slot: int) -> Any:
+        """What a slot holds for a user's aggregate that is interpreted."""
+        objects: Any = self._parts[f"python {name}"][0]
+        return objects.at(slot)
+
     def lift(self, rows: pa.RecordBatch) -> list[Any]:
         """Rows as each accumulator takes them."""
         first, self.arrivals = self.arrivals, self.arrivals + len(rows)

@@ -105,6 +105,9 @@ class Objects(Accumulator):
                 raise Failure(aggregate, "result", result=len(values)) from error
         return values
 
+    def at(self, slot: int) -> Any:
+        return self._slots[slot]
+
     def _held(self, slots: Ints) -> list[Any]:
         return [self._slots[slot] for slot in slots.tolist()]
 

@@ -1,9 +1,11 @@
 """Users' aggregates that raise, where accumulators are shared and a row that has been taken cannot be taken back.
 
-So under on_error="reject" each row is first tried on a new accumulator. What fails even so costs as little as it can.
+So under on_error="reject" each row is first tried: on a new accumulator if the aggregate is commutative, since any row
+could then be the first; otherwise on a copy of the one that it would join. What fails even so costs as little as
+it can.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,6 +16,8 @@ from panewise.columns.arrays import true_of
 from panewise.columns.schema import Schema
 from panewise.columns.values import plain
 from panewise.errors import FunctionError, RowFailure
+from panewise.operators.accumulators.objects import Failure
+from panewise.operators.accumulators.rehearsal import Placing, Rehearsal
 from panewise.operators.contract import Batch, OperatorMetrics, Original, raised
 from panewise.operators.overflow import FailedResult
 from panewise.operators.process.rows import shown_rows
@@ -76,30 +80,34 @@ class Trial:
             computed[name] = replace(measure, function=_Forgiving(own, name, metrics))
         self.measures = tuple(computed.items())  # to compute in place of those given
 
-    def _failures(self, batch: Batch) -> dict[int, tuple[str, Exception]]:
+    def _items(self, batch: Batch, measure: Measure) -> list[Any]:
+        """What each row adds; None for one that does not count."""
+        column, where = (
+            None if operand is None else batch.rows[self._schema.find(str(operand)).name]
+            for operand in (measure.column, measure.where)
+        )
+        items: list[Any] = shown_rows(batch.rows, self._schema) if column is None else values_from(column)
+        if where is None:
+            return items
+        return [item if counts else None for item, counts in zip(items, true_of(where).tolist(), strict=True)]
+
+    def _failures(self, batch: Batch, placing: Placing | None = None) -> dict[int, tuple[str, Exception]]:
         failures: dict[int, tuple[str, Exception]] = {}
-        for name, measure, own in self._own:
-            column, where = (
-                None if operand is None else batch.rows[self._schema.find(str(operand)).name]
-                for operand in (measure.column, measure.where)
-            )
-            items = shown_rows(batch.rows, self._schema) if column is None else values_from(column)
-            for index in range(len(batch)) if where is None else np.flatnonzero(true_of(where)).tolist():
-                if items[index] is not None:
-                    try:
-                        own.add(own.create(), items[index])
-                    except Exception as error:
-                        failures.setdefault(index, (f"{type(own).__name__}.add (for {name!r})", error))
+        rehearsal = Rehearsal({name: own for name, _, own in self._own}, placing)
+        for index, items in enumerate(zip(*(self._items(batch, each) for _, each, _ in self._own), strict=True)):
+            if failure := rehearsal.failure(index, items):
+                failures[index] = failure
         return failures
 
     @contextmanager
-    def taking(self, batch: Batch) -> Iterator[Batch]:
+    def taking(self, batch: Batch, place: Callable[[Batch], Placing | None] = lambda batch: None) -> Iterator[Batch]:
         """Gives the rows to aggregate."""
-        if self._own and self._metrics.rejects_errors and (failures := self._failures(batch)):
-            failed = sorted(failures)
-            for index, original in zip(failed, batch.originals(np.array(failed)), strict=True):
-                self._metrics.function_failed(original, *failures[index])
-            batch = batch.take(np.delete(np.arange(len(batch)), failed))
+        if self._own and self._metrics.rejects_errors and len(batch):
+            in_order = not all(own.commutative for _, _, own in self._own)
+            if failures := self._failures(batch, place(batch) if in_order else None):
+                for index, original in zip(failures, batch.originals(np.array(list(failures))), strict=True):
+                    self._metrics.function_failed(original, *failures[index])
+                batch = batch.take(np.delete(np.arange(len(batch)), list(failures)))
         with self.blaming(batch):
             yield batch
 
@@ -109,8 +117,12 @@ class Trial:
         try:
             yield
         except FunctionError as error:
-            failures = {} if isinstance(error, RowFailure) else self._failures(batch)
+            if isinstance(error, RowFailure):
+                raise
+            failure, failures = error.__context__, self._failures(batch)
             alike = [index for index, (_, own) in failures.items() if type(own) is type(error.__cause__)]
+            if isinstance(failure, Failure) and failure.row is not None and failure.key is None:
+                alike = [failure.row]
             if not alike:
                 raise
             original = batch.originals(np.array([min(alike)]))[0]

@@ -37,6 +37,10 @@ class MergedAggregates(Aggregates):
         self._measures, self._schema = measures, schema
         self._set, self._slots = AccumulatorSet(measures, schema), 1
 
+    @property
+    def accumulators(self) -> AccumulatorSet:
+        return self._set
+
     def _play(self, lifted: list[Any], cleared: Ints, old: Ints, keys: Ints, new: Ints) -> Totals:
         """Empty some slots, read some, add each row to its key's, and read some."""
         self._slots = max(self._slots, int(cleared.max(initial=0)) + 1)

@@ -12,6 +12,7 @@ from panewise.columns.schema import Field, Schema
 from panewise.errors import FunctionError
 from panewise.kernels import keyed
 from panewise.operators.accumulators.objects import Failure
+from panewise.operators.accumulators.rehearsal import Held, Placing
 from panewise.operators.accumulators.trial import Trial
 from panewise.operators.aggregate.base import Aggregates, Update
 from panewise.operators.aggregate.merged import MergedAggregates
@@ -20,6 +21,7 @@ from panewise.operators.keyed import KeyedOperator
 from panewise.operators.overflow import name_window, reject_result
 from panewise.operators.process.rows import rows_from
 from panewise.operators.process.values import values_from
+from panewise.state.keys import Keys
 from panewise.state.packing import Packer
 from panewise.windows.aggregates import Measure
 from panewise.windows.grid import FOREVER, NEVER
@@ -141,8 +143,22 @@ class RunningAggregate(KeyedOperator):
                 aggregates.forget(keys)
             super()._forget(keys)
 
+    def _placing(self, batch: Batch) -> Placing | None:
+        """A retraction must fare as its row did, so rows that may be retracted are tried on their own."""
+        if self._changing or not isinstance(merged := self._sets[0], MergedAggregates):
+            return None
+        columns, zeros = [batch.rows[name] for name in self._key_names], np.zeros(len(batch), np.int64)
+        numbers = Keys([self._data.find(name).arrow for name in self._key_names]).numbers(columns, len(batch))
+        slots = dict(zip(numbers.tolist(), self._state.keys.find(columns, len(batch)).tolist(), strict=True))
+
+        def held(key: int) -> list[Held]:
+            is_gone = not slots[key] or self._expiry.has_expired(np.array([slots[key]]), batch.now)
+            return [] if is_gone else [Held(0, 0, slots[key])]
+
+        return Placing(numbers, zeros, zeros, held, merged.accumulators)
+
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
-        with self._trial.taking(batch) as taken:
+        with self._trial.taking(batch, self._placing) as taken:
             yield from super().process(taken, side)
         for aggregates in self._sets:
             aggregates.tidy(self._state.keys)

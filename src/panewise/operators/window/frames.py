@@ -13,6 +13,7 @@ from panewise.columns.single_rows import Values, batch_of_values, is_plain, valu
 from panewise.columns.widening import conform
 from panewise.kernels import frames
 from panewise.operators.accumulators.objects import Failure
+from panewise.operators.accumulators.rehearsal import Held, Placing
 from panewise.operators.contract import NO_INTS, Answer, Batch, OperatorMetrics, RowTaker
 from panewise.operators.stored import restored, stored
 from panewise.operators.window.row_by_row import RowByRow, passed_on
@@ -171,6 +172,13 @@ class CountWindows(_Frames):
             emit(None, 0, 0, watermark, now)
 
         return take if self._takes_single_rows() else None
+
+    def _placing(self, batch: Batch) -> Placing:
+        def held(key: int) -> list[Held]:
+            return [Held(0, 0, int(own["total"]), int(own["since"])) for own in self._frames.keys[key : key + 1]]
+
+        zeros = np.zeros(len(batch), np.int64)
+        return Placing(self._numbers(batch.rows), zeros, zeros, held, self._accumulator_set, self._frame["every"])
 
     def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
         return self._frame_now(keys, FOREVER, None)

@@ -13,6 +13,7 @@ from panewise.kernels.panes.cells import CELL, HEAD, KEY, Panes, rehash
 from panewise.kernels.panes.rows import run
 from panewise.kernels.peeking import pane_cells
 from panewise.operators.accumulators.objects import Failure
+from panewise.operators.accumulators.rehearsal import Held, Placing
 from panewise.operators.contract import Answer, Batch, OperatorMetrics
 from panewise.operators.overflow import reject_result
 from panewise.operators.process.values import values_from
@@ -213,15 +214,23 @@ class PaneWindows(TapedOperator):
                 pass
         at["restoring"] = 0
 
-    def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
-        if (key := self._keys.find(keys)) is None:
-            return None
+    def _cells_of(self, key: int) -> Ints:
+        """Each of a key's cells, as its slot, first window and last window."""
         panes, at = self._panes, self._panes.at
         entered, waiting = panes.entered[at["oldest"] : at["newest"]], panes.waiting[: at["waiting"]]
         items = np.empty((len(entered) + len(waiting), 3), np.int64)
-        items = items[: pane_cells(panes.cells, panes.buckets, entered, waiting, key, items)]
-        if not len(items):
+        return items[: pane_cells(panes.cells, panes.buckets, entered, waiting, key, items)]
+
+    def _placing(self, batch: Batch) -> Placing:
+        def held(key: int) -> list[Held]:
+            return [Held(first, last, slot) for slot, first, last in self._cells_of(key).tolist()]
+
+        return Placing(self._numbers(batch.rows), *self._grid.windows(batch.times), held, self._accumulator_set)
+
+    def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
+        if (key := self._keys.find(keys)) is None or not len(items := self._cells_of(key)):
             return None
+        at = self._panes.at
         most = int(items[0, 2] - items[0, 1]) + 1
         if len(items) > 1:
             items = items[np.argsort(items[:, 1] + items[:, 2])]

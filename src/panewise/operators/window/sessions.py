@@ -1,6 +1,7 @@
 """The operator for session windows."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from panewise.columns.arrays import Ints, column_of, frozen, grown
 from panewise.columns.schema import Schema
 from panewise.kernels import sessions, tape
 from panewise.operators.accumulators.objects import Failure
+from panewise.operators.accumulators.rehearsal import Held, Placing
 from panewise.operators.contract import Answer, Batch, OperatorMetrics
 from panewise.operators.gaps import gaps_ms
 from panewise.operators.window.taped import Columns, TapedOperator, record, scratch
@@ -152,14 +154,29 @@ class SessionWindows(TapedOperator):
                     pass
         at["restoring"] = 0
 
-    def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
-        nodes, roots, key = self._sessions.nodes, self._sessions.roots, self._keys.find(keys)
-        if key is None or 2 * key >= len(roots) or not roots[2 * key]:
-            return None
-        found = [int(roots[2 * key])]
+    def _slots_of(self, key: int) -> Ints:
+        """A key's open sessions, in order."""
+        nodes, roots = self._sessions.nodes, self._sessions.roots
+        found = [int(root) for root in roots[2 * key : 2 * key + 1] if root]
         for slot in found:  # which grows
             found += filter(None, (int(nodes["left"][slot]), int(nodes["right"][slot])))
-        slots = np.array(sorted(found, key=nodes["value"].__getitem__))
+        return np.array(sorted(found, key=nodes["value"].__getitem__), np.int64)
+
+    def _placing(self, batch: Batch) -> Placing:
+        def held(key: int) -> list[Held]:
+            nodes = self._sessions.nodes
+            return [Held(int(nodes["value"][at]), int(nodes["end"][at]), at) for at in self._slots_of(key).tolist()]
+
+        assert isinstance(self._windowing.kind, Session)
+        usable, gaps = gaps_ms(self._windowing.kind, replace(batch, origin=None, ids=None), OperatorMetrics())
+        ends = batch.times.copy()
+        ends[slice(None) if usable.ids is None else usable.ids] += gaps
+        return Placing(self._numbers(batch.rows), batch.times, ends, held, self._accumulator_set)
+
+    def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
+        if (key := self._keys.find(keys)) is None or not len(slots := self._slots_of(key)):
+            return None
+        nodes = self._sessions.nodes
         numbers = np.arange(len(slots))
         _, measures = self._peek(np.array([slots, numbers, numbers]).T.copy(), -1, len(slots))
         kind, bounds = self._windowing.kind, (nodes["value"][slots], nodes["end"][slots])

@@ -20,6 +20,7 @@ from panewise.kernels import peeking, tape
 from panewise.operators.accumulators.accumulator_set import AccumulatorSet, Totals
 from panewise.operators.accumulators.base import Recording
 from panewise.operators.accumulators.objects import Failure
+from panewise.operators.accumulators.rehearsal import Placing
 from panewise.operators.accumulators.single_rows import SingleRowAggregates
 from panewise.operators.accumulators.trial import Trial
 from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorMetrics, Snapshot
@@ -92,8 +93,12 @@ class TapedOperator(Operator):
     @abstractmethod
     def _load(self, tables: dict[str, pa.Table]) -> None: ...
 
+    def _placing(self, batch: Batch) -> Placing | None:
+        """Asked only for aggregates that depend on order, so no two windows share an accumulator."""
+        return None
+
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
-        with self._trial.taking(batch) as taken:
+        with self._trial.taking(batch, self._placing) as taken:
             yield from self._process(taken)
         self._needed, held = self._bytes()
         if held > 4 * self._needed + _TOLERATED_GARBAGE:
