@@ -162,3 +162,26 @@ def test_mysql_refuses_what_would_lose_or_repeat_results(mysql):
     with pytest.raises(PanewiseError, match="SSL"):
         deliver(mysql.target + "&ssl_mode=required", {"k": ["a"]})
     assert mysql.rows() == []
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "CREATE VIEW {0} AS TABLE kept",
+        "CREATE TABLE {0} () INHERITS (kept); ALTER TABLE {0} ENABLE ROW LEVEL SECURITY; "
+        "CREATE POLICY everything ON {0} USING (true)",
+    ],
+)
+def test_a_view_and_a_table_with_row_security_take_results(site, setup):
+    role, target = site.role()
+    site.query(f"CREATE TABLE kept (k text, tags text[]); {setup.format(role)}; GRANT INSERT ON {role} TO {role}")
+    read([{"k": 'a"b', "tags": ["x,y", None]}, {"k": "b", "tags": None}]).write(target)
+    assert site.query("TABLE kept") == [('a"b', ["x,y", None]), ("b", None)]
+
+
+def test_an_integer_column_takes_whole_floats_and_decimals(site):
+    site.query("CREATE TABLE results (a integer, b bigint)")
+    read([{"a": 2.0, "b": Decimal("3.00")}]).write(site.url)
+    with pytest.raises(PanewiseError, match=r'"2\.5"'):
+        read([{"a": 2.5, "b": 1}]).write(site.url)
+    assert site.query("TABLE results") == [(2, 3)]

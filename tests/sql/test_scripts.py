@@ -240,3 +240,25 @@ def test_null_fields_may_be_left_out_of_json(tmp_path):
     ).write()
     (part,) = tmp_path.glob("part-*")
     assert part.read_text().splitlines() == ['{"r":{"b":",x"},"m":{"n":null,"o":1}}', '{"k":"a"}', "{}"]
+
+
+def test_a_table_of_csv_has_arrays_and_rows_as_flink_writes_them(tmp_path):
+    table = f"""CREATE TABLE t (a ARRAY<INT>, r ROW<n INT, s STRING>, b BYTES)
+        WITH ('connector' = 'filesystem', 'path' = '{tmp_path}', 'format' = 'csv');"""
+    sql(table + "INSERT INTO t VALUES (ARRAY[1, NULL, 3], ROW(1, 'x,y'), x'00Ff'), (NULL, NULL, NULL)").write()
+    assert [path.read_text() for path in tmp_path.glob("part*")] == ['1;;3,"1;x,y",AP8=\n,,\n']
+    assert next(iter(sql(table + "SELECT * FROM t"))) == {"a": [1, None, 3], "r": {"n": 1, "s": "x,y"}, "b": b"\0\xff"}
+
+
+def test_csv_may_have_comments(tmp_path):
+    (tmp_path / "a.csv").write_text('# made today\n1,"a\n#b"\n#2,c\n3,#d\n')
+    script = f"""CREATE TABLE t (n INT, s STRING) WITH ('connector' = 'filesystem', 'path' = '{tmp_path}',
+        'format' = 'csv', 'csv.allow-comments' = 'true'); SELECT * FROM t"""
+    assert list(sql(script)) == [{"n": 1, "s": "a\n#b"}, {"n": 3, "s": "#d"}]
+
+
+def test_a_multiset_holds_what_collect_gives(tmp_path):
+    table = f"""CREATE TABLE t (m MULTISET<STRING>)
+        WITH ('connector' = 'filesystem', 'path' = '{tmp_path}', 'format' = 'json');"""
+    sql(table + "INSERT INTO t SELECT COLLECT(x) FROM (VALUES ('a'), ('b'), ('a')) AS v (x)").write()
+    assert list(sql(table + "SELECT * FROM t")) == [{"m": {"a": 2, "b": 1}}]

@@ -38,6 +38,7 @@ _ADDRESS = re.compile(r"<(?:[^\s<>]|<locals>)*?(\w+)(?: [^\s]+)? at 0x[0-9a-fA-F
 MOST_DIGITS = 38  # of a decimal
 _MICROSECOND = timedelta(microseconds=1)
 _SPAN_UNITS = ("days", "seconds", "microseconds")
+SEPARATOR = ";"  # between the items of a declared array, or the members of a row, within a field of CSV
 _POSSIBLE_US = ((datetime.min - WALL_EPOCH) // _MICROSECOND, (datetime.max - WALL_EPOCH) // _MICROSECOND)
 
 

@@ -18,6 +18,7 @@ from panewise.columns.types import TEXT, is_binary, is_list, is_text
 from panewise.columns.values import (
     BARE,
     MIXED,
+    SEPARATOR,
     VERBATIM,
     are_numerals,
     as_text,
@@ -32,7 +33,6 @@ from panewise.columns.values import (
 )
 
 _types = pa.types
-_SEPARATOR = ";"  # between the items of an array, or the members of a row, within a field of CSV
 
 
 class DeclaredReader(Reader):
@@ -204,7 +204,7 @@ def _separated(draft: Draft, kind: pa.DataType) -> tuple[pa.Array, Bools]:
 
     column, decimal = draft.column, decimal_of(draft.field)
     filled = valid_of(column) & (np.diff(bytes_of(column)[0]) > 0)
-    offsets, items = items_in(pc.split_pattern(with_nulls(column, filled), _SEPARATOR))
+    offsets, items = items_in(pc.split_pattern(with_nulls(column, filled), SEPARATOR))
     if is_list(kind):
         starts, mask = column_of(offsets.astype(np.int32)), column_of(~valid_of(column))
         lists = pa.ListArray.from_arrays(starts, items, pa.list_(bare_field("item", decimal)), mask=mask)

@@ -9,10 +9,11 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from panewise.columns.types import is_binary, is_text
-from panewise.columns.values import text_column
+from panewise.columns.arrays import valid_of
+from panewise.columns.types import is_binary, is_list, is_text
+from panewise.columns.values import SEPARATOR, text_column, with_nulls
 from panewise.connectors.encoders.base import Encoder, Notice, RecordFormat, slices
-from panewise.connectors.encoders.value_text import content, decoded, filled, joined, literal, present, text_of
+from panewise.connectors.encoders.value_text import content, decoded, filled, joined, listed, literal, present, text_of
 from panewise.errors import UsageError, plural
 
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@＝＋－＠])"
@@ -28,6 +29,7 @@ class Csv(RecordFormat):
     null: str = ""
     exact: bool = True
     standard: str | None = None  # of times; see `text_of`
+    flat: bool = False  # whether the parts of an array or a row are written as Flink does, rather than as JSON
     extension = "csv"
 
     def __post_init__(self) -> None:
@@ -46,8 +48,17 @@ class Csv(RecordFormat):
         parts = [part for column in columns for part in (self.delimiter, self._fields(decoded(column)))]
         return joined(*parts[1:], end)
 
+    def _text(self, column: pa.Array) -> pa.Array:
+        kind = column.type
+        if not (self.flat and (is_list(kind) or pa.types.is_struct(kind))):
+            return text_of(column, self.standard)
+        parts = [column.flatten()] if is_list(kind) else column.flatten()
+        texts = [filled(text_of(part, self.standard), self.null) for part in parts]
+        text = listed(column, texts[0], SEPARATOR) if is_list(kind) else joined(*texts, between=SEPARATOR)
+        return with_nulls(text, valid_of(column))
+
     def _fields(self, column: pa.Array) -> pa.Array:
-        text = text_of(column, self.standard)
+        text = self._text(column)
         # A spreadsheet set to another language splits at these too.
         specials = present(text, (self.delimiter + '"\r\n' + ("" if self.exact else ";,\t")).encode())
         quoting = pc.equal(text, literal(self.null)) if self.null or _may_be_empty(column.type) else None

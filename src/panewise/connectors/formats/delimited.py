@@ -52,6 +52,7 @@ class Delimited(Format):
     trim: bool | None = None
     multiline: bool = True
     decimal_commas: bool = False  # whether they are likely
+    comments: bool = False  # whether a record that starts with # is passed over
 
     def learnt(self) -> dict[str, Any]:
         return asdict(self)
@@ -152,6 +153,9 @@ class Delimited(Format):
             for slot, index in enumerate(wanted)
         }
         records = np.flatnonzero(counts == len(names))
+        if self.comments:
+            counts = np.where(chunk.array[starts[:-1]] == ord("#"), BLANK, counts)
+            records, columns = _without(np.flatnonzero(counts[records] == BLANK).tolist(), records, columns)
         causes = {OPEN_QUOTE: "A quote is not closed.", BAD_QUOTE: "A quoted field has text after its closing quote."}
         faults = {
             record: causes.get(
@@ -165,8 +169,7 @@ class Delimited(Format):
         }
         if garbled := _garbled(columns.values()):
             faults |= dict.fromkeys(records[garbled].tolist(), NOT_UTF8)
-            kept = np.delete(np.arange(len(records)), garbled)
-            records, columns = records[kept], {index: column.take(column_of(kept)) for index, column in columns.items()}
+            records, columns = _without(garbled, records, columns)
         line_ends = cache(lambda: chunk.line_spans()[:, 1])
 
         def lines_of(which: Ints) -> Ints:
@@ -218,6 +221,11 @@ class Delimited(Format):
         parsed = replace(self, multiline=True).parse(chunk, required)
         assert parsed.lines is not None
         return replace(parsed, lines=np.searchsorted(ends, parsed.lines, "right"))
+
+
+def _without(rows: list[int], records: Ints, columns: dict[int, pa.Array]) -> tuple[Ints, dict[int, pa.Array]]:
+    kept = np.delete(np.arange(len(records)), rows)
+    return records[kept], {index: column.take(column_of(kept)) for index, column in columns.items()}
 
 
 def _distinct(names: list[str], sought: set[str], source: str) -> tuple[str, ...]:

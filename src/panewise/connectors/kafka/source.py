@@ -40,7 +40,7 @@ Place = str | int | dict[int, int]  # "earliest", "latest" or "committed"; epoch
 _KEY = ("key", "key_format", "key_prefix", "key_options")
 _OWN = ("start", "end", "pattern", "partition_idle", "discover_every", "metadata", "commit_offsets", "settings", *_KEY)
 _RECORDS = (
-    *("format", "names", "delimiter", "quote", "null", "decimal", "trim", "encoding", "skip_bad"),
+    *("format", "names", "delimiter", "quote", "null", "decimal", "trim", "encoding", "skip_bad", "comments"),
     *("primary_key", "upserts", "database", "table", "schema", "declared", *REGISTRY_OPTIONS),
 )
 _DEFAULTS = {

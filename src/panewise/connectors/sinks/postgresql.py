@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from panewise.columns.arrays import Ints, column_of, valid_of
-from panewise.columns.types import is_binary, is_list
+from panewise.columns.types import is_binary, is_list, is_number
 from panewise.columns.values import with_nulls
 from panewise.connectors.databases import postgresql
 from panewise.connectors.databases.postgresql_names import shortened
@@ -25,6 +25,7 @@ from panewise.errors import OutputError, did_you_mean
 from panewise.plan.endpoints import Delivery, Writer
 
 _NUMBERS = ("bigint", "double precision", "numeric")
+_INTEGERS = ("smallint", "integer", "bigint")
 _TYPES = (
     (pa.types.is_boolean, "boolean"),
     (pa.types.is_uint64, "numeric"),
@@ -96,6 +97,7 @@ class _PostgresqlWriter(TableWriter):
         self._relation = ""
         self._types: dict[str, str] = {}  # by column; empty for one that has held only nulls
         self._casts: dict[str, tuple[str, str]] = {}  # by column: for a value to assign, and for one to compare
+        self._takes_copy = True  # a view does not, nor a table under row-level security
         self._warned = False
 
     def connect(self) -> None:
@@ -188,6 +190,9 @@ class _PostgresqlWriter(TableWriter):
             execute(f"CREATE TABLE {table} ()")
             execute(f"COMMENT ON TABLE {table} IS '{OURS}'")
         self._describe()
+        self._takes_copy = self._value(
+            "SELECT relkind <> 'v' AND NOT row_security_active(oid) FROM pg_class WHERE oid = to_regclass($1)", table
+        )
         if self._value("SELECT obj_description(to_regclass($1), 'pg_class')", table) != OURS:
             return
         for column in schema:
@@ -253,6 +258,9 @@ class _PostgresqlWriter(TableWriter):
         for at, column in enumerate(rows.schema):
             if is_list(column.type) and self._cast(column.name)[0].endswith("[]"):
                 rows = rows.set_column(at, column.name, self._arrays(rows.column(at)))
+            elif is_number(column.type) and self._cast(column.name)[0] in _INTEGERS:
+                with suppress(pa.ArrowInvalid):  # 2.0 is no integer to the server, and 2.5 stays an error
+                    rows = rows.set_column(at, column.name, rows.column(at).cast(pa.int64()))
         return rows
 
     def _arrays(self, lists: pa.Array) -> pa.Array:
@@ -328,12 +336,17 @@ class _PostgresqlWriter(TableWriter):
             yield f"unnest({parameters}) AS new({names}) WHERE {' AND '.join(tests) or 'true'}", arrays
 
     def insert(self, rows: pa.RecordBatch) -> None:
+        names = ", ".join(map(self._column, rows.schema.names))
+        if not self._takes_copy:
+            values = (f"unnest(${at}::text[])::{self._cast(name)[0]}" for at, name in enumerate(rows.schema.names, 1))
+            arrays = [_array(self._text(column)) for column in rows.columns]
+            self.connection.execute(f"INSERT INTO {self._relation} ({names}) SELECT {', '.join(values)}", arrays)
+            return
         fields = []
         for text in map(self._text, rows.columns):
             for special in present(text, "".join(_ESCAPES).encode()):
                 text = pc.replace_substring(text, special, _ESCAPES[special])
             fields.append(filled(text, "\\N"))
-        names = ", ".join(map(self._column, rows.schema.names))
         with self.connection.cursor().copy(f"COPY {self._relation} ({names}) FROM STDIN") as copy:
             copy.write(content(joined(joined(*fields, between="\t"), "\n")))
 

@@ -72,6 +72,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(
         ("header", "trim", "multiline", "follow", "skip_bad", "watermarked", "zoneless_int96", "upserts"), _flag
     ),
+    "comments": _flag,
     "format": _format,
     "names": _names,
     "primary_key": _names,
@@ -98,6 +99,7 @@ class Options:
     decimal: str | None = None
     trim: bool | None = None
     multiline: bool | None = None
+    comments: bool = False
     encoding: str | None = None
     follow: bool = False
     partition_idle: int = 10_000  # milliseconds
@@ -126,7 +128,7 @@ class Options:
             if name in (*choice.OPTIONS, "declared"):
                 continue
             if name not in _READERS:
-                known = sorted({*_READERS, *choice.OPTIONS} - {"watermarked", "upserts", "file_columns"})
+                known = sorted({*_READERS, *choice.OPTIONS} - {"watermarked", "upserts", "file_columns", "comments"})
                 raise UsageError(
                     f"A source has no option {name!r}.{did_you_mean(name, known)} It has: {', '.join(known)}."
                 )
@@ -150,9 +152,8 @@ class Options:
         if name in ("csv", "tsv", "unnamed"):
             delimiter = self.delimiter or ("\t" if name == "tsv" else None)
             multiline = not live if self.multiline is None else self.multiline
-            delimited = Delimited(
-                self.header, self.names, delimiter, self.quote, self.null, self.decimal, self.trim, multiline
-            )
+            dialect = (delimiter, self.quote, self.null, self.decimal, self.trim, multiline)
+            delimited = Delimited(self.header, self.names, *dialect, comments=self.comments)
             return Unnamed(delimited) if name == "unnamed" else delimited
         if name in choice.AVRO and name != "avro" and not messages:
             raise UsageError(f"{name} is a format of Kafka's messages. For files, use avro.")

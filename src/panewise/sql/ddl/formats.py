@@ -83,6 +83,7 @@ class TableFormat:
         if self.name == "csv":
             quote = "" if self._flag("disable-quote-character") else self._get("quote-character")
             own |= {"delimiter": self._delimiter(), "quote": quote, "null": self._get("null-literal")}
+            own["comments"] = self._flag("allow-comments")
         if self.name == "parquet":
             own["zoneless_int96"] = self._flag("utc-timezone")
         if "avro" in self.name:
@@ -100,7 +101,7 @@ class TableFormat:
                 raise UsageError(
                     "CSV is written with double quotes. Remove 'csv.quote-character' and 'csv.disable-quote-character'."
                 )
-            return Csv(False, self._delimiter(), self._get("null-literal") or "", standard=usual_standard)
+            return Csv(False, self._delimiter(), self._get("null-literal") or "", standard=usual_standard, flat=True)
         if self.name.endswith("json"):
             standard = self._get("timestamp-format.standard") or ("SQL" if self.holds_changes else usual_standard)
             if standard and (standard := standard.upper().replace("_", "-")) not in ("SQL", "ISO-8601"):

@@ -9,7 +9,6 @@ from panewise.errors import UsageError
 
 # Only their default is supported.
 _FIXED = {
-    "csv.allow-comments": "false",
     "csv.array-element-delimiter": ";",
     "json.fail-on-missing-field": "false",
     "avro.encoding": "binary",

@@ -132,7 +132,7 @@ class FlinkParser(parser.Parser):
 
     def flink_type(self) -> SqlType:
         place, name = self.place(), self.word()
-        if name in ("ROW", "ARRAY", "MAP"):
+        if name in ("ROW", "ARRAY", "MAP", "MULTISET"):
             kind = self._nested_type(name)
         else:
             kind = self._simple_type(name, self.listed(self._whole) if self._curr.text == "(" else [], place)
@@ -156,8 +156,10 @@ class FlinkParser(parser.Parser):
             strict = pa.struct([kind.field(own) for own, kind in members])
         else:
             place, parts = self.place(), self.listed(self.flink_type, "<>")
+            if name == "MULTISET":  # each value and its count, as COLLECT gives them
+                name, parts = "MAP", [*parts, SqlType(pa.int32())]
             if len(parts) != (2 if name == "MAP" else 1):
-                raise place.error("Write ARRAY<type>, or MAP<key type, value type>.")
+                raise place.error("Write ARRAY<type>, MULTISET<type> or MAP<key type, value type>.")
             whole, last = partial(pa.map_, parts[0].arrow) if name == "MAP" else pa.list_, parts[-1]
             plain, strict = whole(last.arrow), whole(last.field("value" if name == "MAP" else "item"))
         return SqlType(plain, strict=None if strict == plain else pa.field("", strict))
@@ -188,6 +190,10 @@ class FlinkParser(parser.Parser):
             "INTERVAL"
         ):
             return self._node("INTERVAL", token, [], self._interval())
+        if quoted_next and self._next.start == token.end + 1 and self.words("X"):
+            if not re.fullmatch(r"([0-9A-Fa-f]{2})*", digits := self.text()):
+                raise self.place(token).error(f"X'{digits}' needs two hexadecimal digits for each byte.")
+            return self._node("UNHEX", token, [exp.Literal.string(digits)])
         if quoted_next and self._match_texts(("DATE", "TIME", "TIMESTAMP")):
             text = self.text()
             kind = self._simple_type(token.text.upper(), [len(text.partition(".")[2])], self.place(token))
