@@ -337,6 +337,19 @@ def test_a_table_gains_the_new_column_and_gets_each_window_once():
     assert found == [(1, None), (2, 5), (1, 4), (1, 5)]
 
 
+def test_a_table_that_is_updated_needs_a_word_if_its_key_is_renamed():
+    def counts(key):
+        return lambda t: sql(f"SELECT shop AS {key}, COUNT(*) AS n FROM t GROUP BY shop", t=t)
+
+    fed(counts("shop"), ("09:00:10", 1), target="sqlite:///out.db")
+    with pytest.raises(CheckpointError, match="rename it in the table"):
+        fed(counts("store"), target="sqlite:///out.db")
+    with closing(sqlite3.connect("out.db", isolation_level=None)) as database:
+        database.execute("ALTER TABLE results RENAME shop TO store")
+        fed(counts("store"), ("09:00:20", 1), target="sqlite:///out.db", accept_changes=True)
+        assert database.execute("SELECT store, n FROM results").fetchall() == [("7", 2)]
+
+
 @pytest.mark.parametrize(("key", "outcome"), [("INT", "starts empty"), ("VARCHAR(9)", None)])
 def test_a_keys_declared_type_is_part_of_the_step(key, outcome):
     fed(lambda t: sql(script(), t=t), ("09:00:10", 1))

@@ -235,6 +235,10 @@ class Sink(ABC):
                 "Write them to a database, to upsert-kafka or to a file, or group them by a window."
             )
 
+    def finds_rows_by(self, properties: PlanProperties) -> tuple[str, ...] | None:
+        """The columns by whose names it finds a row that it has, to replace or delete it. None stands for all."""
+        return ()
+
     def guesses_key(self, properties: PlanProperties) -> bool:
         """Whether it replaces rows by the columns that identify these results, having no key of its own."""
         return False

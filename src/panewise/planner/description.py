@@ -3,12 +3,14 @@
 Every step has `id`, `text` and `inputs`. One that has state, and an output, also has:
 
 - `kind`, `name`, `identity` and `keys`: a step with another kind, identity or keys cannot use the state.
+- `clock`: that of its time to live, if it has one. State cannot go from one clock to the other.
 - `anchors`: the ids of the nearest earlier steps that have state and are not mere filters, or of the sources.
 - `influences`: what else its state depends on, such as filters and functions. Each meaning has its text beside it.
 - `retracted`: those of the influences that retractions pass through.
 - `aliases`: those of the tables of earlier joins, which its input's columns may have.
 - `columns`: for each input, what the columns that it reads mean. `holds_rows` says that its state has them.
 - `keyed_by_rows`: whether every column is a key.
+- `found_by`: the names of the columns by which an output's table finds a row again.
 - `measures`: its aggregates.
 """
 
@@ -16,26 +18,30 @@ import json
 import re
 import sys
 from dataclasses import asdict, fields, replace
+from datetime import timedelta
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 from panewise.columns.required import RequiredColumns
+from panewise.columns.schema import is_derived
 from panewise.expr.terms import conjuncts
 from panewise.plan.apply import Apply
-from panewise.plan.joins import Join, Unnest
+from panewise.plan.joins import ARRAY, Join, RegularJoin, Unnest
+from panewise.plan.match import Match
 from panewise.plan.node import Node, Scan, scans, walk
 from panewise.plan.outputs import Output
+from panewise.plan.process import Process
 from panewise.plan.relational import Compute
-from panewise.plan.updating import Deduplicate, GroupAggregate
+from panewise.plan.updating import Deduplicate, GroupAggregate, Keyed
 from panewise.plan.watermarks import AssignWatermarks
 from panewise.plan.window import Window, choose
 from panewise.planner.bind.conditions import comparisons, turned
-from panewise.planner.lineage import Lineage, code_of, measures_of, with_stable_code
+from panewise.planner.lineage import Lineage, code_of, functions_in, is_passed_on, measures_of, with_stable_code
 from panewise.planner.lookups import Lookup
 from panewise.planner.physical import PhysicalPlan, exchanges
 from panewise.windows.aggregates import Measure
 from panewise.windows.kinds import Session, Trailing
-from panewise.windows.state import name_of
+from panewise.windows.state import Ttl, name_of
 from panewise.windows.windowing import END, FIRING, REPLACES, START, TIME
 
 Json = dict[str, Any]
@@ -74,14 +80,19 @@ class _Describer:
             {f"{side}: {key}": text for key, text in self._influences(source).items()}
             for side, source in enumerate(node.inputs)
         ]
+        if isinstance(node, Process):
+            sides[0] |= self._computed_for(node)
         return step | {
             "kind": type(node).__name__,
             "name": node.label,
             "python": PYTHON,
-            "identity": self._identity(node),
+            "identity": self._identity(_for_ever(node)),
+            "clock": next((ttl.time for ttl in _ttls(node) if ttl), None),
             "keys": [self._lineage.column(rows, key) for key in keys or ()],
             "anchors": [anchor for source in node.inputs for anchor in self._anchors(source)],
-            "influences": {key: text for side in sides for key, text in side.items()} | _own_code(node),
+            "influences": {key: text for side in sides for key, text in side.items()}
+            | _own_code(node)
+            | _lasting(node),
             "retracted": [
                 key for rows, side in zip(node.inputs, sides, strict=True) if rows.properties.changelog for key in side
             ],
@@ -89,8 +100,13 @@ class _Describer:
             "columns": [self._columns(node, side) for side in range(len(node.inputs))],
             "holds_rows": _holds_rows(node),
             "keyed_by_rows": isinstance(node, Deduplicate) and node.whole,
+            "found_by": self._found_by(node),
             "measures": [self._measure(rows, *named) for named in measures_of(node)],
         }
+
+    def _found_by(self, node: Node) -> list[str]:
+        names = node.sink.finds_rows_by(node.properties) if isinstance(node, Output) and node.sink else ()
+        return sorted(self._columns(node, 0) if names is None else names)
 
     def _scan(self, scan: Scan) -> Json:
         required = self._plan.required[scan]
@@ -117,8 +133,12 @@ class _Describer:
         if isinstance(node, Compute) and node.where:
             for part in conjuncts(node.where.tree):
                 found[self._lineage.term(node.inputs[0], part, node.where)] = f"the filter {part}"
-        elif isinstance(node, Apply) and node.how != "column":
-            found[f"{node.how} {code_of(node.function)}"] = f"the function {name_of(node.function)} in {node.how}()"
+        elif isinstance(node, Apply):
+            if node.how != "column":
+                found[f"{node.how} {code_of(node.function)}"] = f"the function {name_of(node.function)} in {node.how}()"
+            found |= self._computed_for(node)
+        elif isinstance(node, Unnest):
+            found[f"{node.outer} {self._lineage.column(node.inputs[0], ARRAY)}"] = f"the step {str(node)!r}"
         elif isinstance(node, Lookup):
             # Its table may have moved.
             sources = [re.sub("://[^/ ]*", "://", str(scan.source)) for scan in scans(node.table)]
@@ -126,6 +146,17 @@ class _Describer:
             found |= {f"table: {key}": text for key, text in self._influences(node.table).items()}
         elif not isinstance(node, Compute | Apply | AssignWatermarks):
             found[self._reworded(node) + "".join(_own_code(node))] = f"the step {str(node)!r}"
+        return found
+
+    def _computed_for(self, node: Node) -> dict[str, str]:
+        """The columns that the steps just before a user's function compute, any of which it may read."""
+        rows, found = node.inputs[0], {}
+        step = rows
+        while isinstance(step, Compute | AssignWatermarks):
+            for name in _made_by(step):
+                if not (is_derived(name) or is_passed_on(name, meaning := self._lineage.column(rows, name))):
+                    found[f"{name} = {meaning}"] = f"the column {name!r} that a function gets"
+            step = step.inputs[0]
         return found
 
     def _identity(self, node: Node) -> str:
@@ -150,7 +181,9 @@ class _Describer:
             contents = "reduced" if own.reduce else "rows" if own.process and not own.measures else "aggregates"
             return ", ".join(map(str, [*parts, contents, gap and self._lineage.column(node.inputs[0], str(gap))]))
         if measures_of(node):
-            return str(getattr(node, "ttl", None))
+            return "no window"
+        if isinstance(node, Process):  # its class may be renamed
+            return f"{node.ordered}, {[self._lineage.column(node.inputs[0], key) for key in node.keys]}"
         return self._joined(node) if isinstance(node, Join) else self._reworded(node)
 
     def _joined(self, node: Join) -> str:
@@ -212,6 +245,29 @@ def _is_filter(node: Node) -> bool:
     return isinstance(node, Deduplicate) and node.is_filter
 
 
+def _ttls(node: Node) -> list[Ttl | None]:
+    """Those that an edit may change."""
+    if isinstance(node, RegularJoin):
+        return [Ttl(timedelta(milliseconds=ms), "processing") if ms else None for ms in node.ttls_ms]
+    if isinstance(node, Window) and isinstance(node.windowing.kind, Trailing):
+        return [node.windowing.ttl]
+    return [node.ttl] if isinstance(node, Keyed) else []
+
+
+def _for_ever(node: Node) -> Node:
+    if not any(_ttls(node)):
+        return node
+    if isinstance(node, Window):
+        return replace(node, windowing=replace(node.windowing, ttl=None))
+    return (
+        replace(node, ttls_ms=(None, None)) if isinstance(node, RegularJoin) else replace(cast(Keyed, node), ttl=None)
+    )
+
+
+def _lasting(node: Node) -> dict[str, str]:
+    return {f"ttl {side} {ttl}": "the time to live" for side, ttl in enumerate(_ttls(node)) if ttl}
+
+
 def _aliases(node: Node) -> tuple[str | None, ...]:
     step = node.join if isinstance(node, Lookup) else node
     return step.joining.aliases if isinstance(step, Join) else step.aliases if isinstance(step, Unnest) else ()
@@ -248,6 +304,9 @@ def _own_code(node: Node) -> dict[str, str]:
     """The user's functions and objects that a step calls, other than aggregates."""
     if isinstance(node, Output):
         return {}
+    if isinstance(node, Match):
+        terms = [variable.condition.tree for variable in node.pattern.variables if variable.condition]
+        return {code_of(own): f"the code of {name_of(own)}" for term in terms for own in functions_in(term)}
     holder: Any = node.windowing if isinstance(node, Window) else node
     found = {}
     for part in fields(holder):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from panewise.columns.types import is_text
 from panewise.expr.expression import Expression, split_path
-from panewise.expr.terms import Term, column
+from panewise.expr.terms import PYTHON, Term, column
 from panewise.plan.apply import Apply
 from panewise.plan.joins import Join, Unnest
 from panewise.plan.node import Node, Scan
@@ -21,13 +21,17 @@ from panewise.planner.lookups import Lookup
 from panewise.windows.aggregates import Measure
 
 SIDES = ("left", "right")
-USERS_CODE = ("⟪", "function.")  # one of these is in the meaning of whatever a function has made
+USERS_CODE = "⟪"  # begins the fingerprint of a function
 _CODE = re.compile(r"⟪(\w+) (\w+) (\d+)⟫")
 _LONGEST = 4000  # characters, beyond which a meaning is replaced by its digest
 
 
 def code_of(function: object) -> str:
     return f"⟪{fingerprint(function)} {variant(function)}⟫"
+
+
+def functions_in(term: Term) -> list[object]:
+    return [part.value.function for part in term.walk() if part.op == PYTHON]
 
 
 def with_stable_code(text: str) -> str:
@@ -54,7 +58,7 @@ def without_widths(text: str) -> str:
 
 def is_passed_on(name: str, meaning: str) -> bool:
     """Whether a column has come under this name from a source, a function or a join, and was not computed since."""
-    own = rf"(function\.|joined\.)?`{re.escape(name.casefold())}`(:[^|` ]+)?"
+    own = rf"(joined\.)?`{re.escape(name.casefold())}`(:[^|` ]+)?"
     return re.fullmatch(rf"{own}(\|{own})*", without_widths(meaning)) is not None
 
 
@@ -67,7 +71,7 @@ class Lineage:
         self.column = cache(self._column)
 
     def _column(self, node: Node, name: str) -> str:
-        """The meaning of one of a node's columns."""
+        """The meaning of one of a node's columns. A function is taken to leave a meaning with its name."""
         meaning = self._defined(node, name)
         return meaning if len(meaning) <= _LONGEST else hashlib.sha256(with_stable_code(meaning).encode()).hexdigest()
 
@@ -83,8 +87,6 @@ class Lineage:
                     return self.expression(node.inputs[0], value)
             case Apply(how="column") if node.name.casefold() == folded:
                 return code_of(node.function)
-            case Apply(how="map" | "flat_map"):
-                return f"function.`{folded}`"
             case Union():
                 paired = {first.casefold(): second for first, second in node.paired}
                 return f"{self.column(node.inputs[0], name)}|{self.column(node.inputs[1], paired.get(folded, name))}"
@@ -120,8 +122,7 @@ class Lineage:
             table, (name, *members) = split_path(part, whole.formula.dialect.tables if whole.formula else ())
             return column(".".join([self.of_table(rows, table, name), *map(str.casefold, members)]))
 
-        called = "".join(code_of(part.value) for part in term.walk() if callable(part.value))
-        return f"{term.rewritten(resolved)}{called}"
+        return f"{term.rewritten(resolved)}{''.join(map(code_of, functions_in(term)))}"
 
     def measure(self, rows: Node, measure: Measure) -> str:
         value, by, where = (name and self.column(rows, name) for name in (measure.column, measure.by, measure.where))

@@ -69,7 +69,10 @@ class Expiry:
 
     def has_expired(self, key: Ints, now: int) -> bool:
         """Whether the wall clock has ended the life of this one key, which no batch has come to sweep."""
-        return self._ttl is not None and self._ttl.time == "processing" and bool(self._timers.dues(key)[0][0] <= now)
+        if self._ttl is None or self._ttl.time != "processing":
+            return False
+        dues, is_set = self._timers.dues(key)  # it has none if it is older than the time to live
+        return bool(is_set[0] and dues[0] <= now)
 
     def next_wakeup(self) -> int | None:
         return self._timers.earliest() if self._ttl and self._ttl.time == "processing" else None

@@ -37,6 +37,11 @@ class TableSink(Sink):
     def wants_changelog(self, properties: PlanProperties) -> bool:
         return bool(self.primary_key) or UpsertKey.of(properties) is None
 
+    def finds_rows_by(self, properties: PlanProperties) -> tuple[str, ...] | None:
+        if key := UpsertKey.of(properties, self.primary_key):
+            return key.key
+        return None if properties.changelog else ()
+
     def guesses_key(self, properties: PlanProperties) -> bool:
         return not self.primary_key and UpsertKey.of(properties) is not None
 

@@ -171,11 +171,11 @@ class KeyedProcessOperator(Operator):
     def _keep_alive(self, held: Held, ttl: Ttl, time_ms: int, *, refresh: bool) -> None:
         """Expiry is judged at each call, so it cannot matter when the expired are swept."""
         clock_ms = max(time_ms, self._passed_ms) if ttl.time == "event" else self._context.now_ms
-        if not held.state or held.expires_ms is None or held.expires_ms <= clock_ms:
+        if not held.state or (held.expires_ms is not None and held.expires_ms <= clock_ms):
             held.state.clear()
             held.expires_ms = clock_ms + ttl.duration_ms
-        elif refresh:
-            held.expires_ms = max(held.expires_ms, clock_ms + ttl.duration_ms)
+        elif refresh or held.expires_ms is None:  # it has none if an edit has added the time to live
+            held.expires_ms = max(held.expires_ms or NEVER, clock_ms + ttl.duration_ms)
 
     def _sweep(self, until_ms: int) -> None:
         expired = self._store.take_out(self._store.expiries.pop(until_ms)[0].tolist()).values()

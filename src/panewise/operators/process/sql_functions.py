@@ -56,7 +56,7 @@ def _annotations(name: str, function: Callable[..., Any]) -> dict[str, Annotatio
 
 class PythonFunction(Function):
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self.name, self._function = name, function
+        self.name, self.function = name, function
         said = _annotations(name, function)
         self._result = said.get("return", Annotation())
         if self._result.form == "value" and self._result.type is None:
@@ -122,7 +122,7 @@ class PythonFunction(Function):
         ]
         try:
             with warnings.catch_warnings(action="ignore"):
-                kind = sql_type(_as_arrow(self._function(*map(_argument, vectors, wanted))).type)
+                kind = sql_type(_as_arrow(self.function(*map(_argument, vectors, wanted))).type)
         except Exception:  # many models refuse to score no rows
             return DOUBLE
         return TEXT if kind == NULL else kind
@@ -148,7 +148,7 @@ class PythonFunction(Function):
     def _by_row(self, kind: pa.DataType, zone: str, frame: Frame, vectors: list[Vector]) -> Vector:
         columns = [values_from(vector.array) for vector in vectors]
         calls: Iterator[Any] = (
-            map(self._function, *columns) if columns else starmap(self._function, repeat((), frame.length))
+            map(self.function, *columns) if columns else starmap(self.function, repeat((), frame.length))
         )
         if types.is_list(kind):
             calls = map(_exhausted, calls)  # unlike a generator, it goes on after an error
@@ -178,7 +178,7 @@ class PythonFunction(Function):
     ) -> Vector:
         def compute(start: int, stop: int) -> Vector:
             some = vectors if stop - start == frame.length else [one.take(np.arange(start, stop)) for one in vectors]
-            column = _as_arrow(self._function(*map(_argument, some, wanted)))
+            column = _as_arrow(self.function(*map(_argument, some, wanted)))
             if len(column) != stop - start:
                 raise ValueError(f"it must return a value for each row, but gave {len(column)} for {stop - start}")
             try:

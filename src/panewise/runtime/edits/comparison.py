@@ -96,6 +96,11 @@ class _Comparison:
                 f"{_said(step)} gets other rows or columns. A row that it has already stays, unless a later change "
                 "names its key."
             )
+        if old["found_by"] and old["found_by"] != step["found_by"]:
+            verdict.changes.append(
+                f"{_said(step)} found its rows by {', '.join(old['found_by'])}, and those that it has will no longer "
+                "be replaced or deleted. If you have renamed a column, rename it in the table first."
+            )
 
     def _unclaimed(self, step: Json) -> list[Json]:
         claimed = self._verdict.kept.values()
@@ -124,6 +129,7 @@ class _Comparison:
             and without_widths(old["identity"]) == without_widths(step["identity"])
             and _loosely(old["keys"]) == _loosely(step["keys"])
             and self._follows(old, step)
+            and len({old["clock"], step["clock"]} - {None}) < 2
         )
 
     def _predecessors(self, node: Node, step: Json) -> list[Json]:
@@ -132,8 +138,8 @@ class _Comparison:
         olds = [old for old in verdict.then.values() if old.get("kind") == step["kind"]]
         for old in olds:
             if step["name"] and old["name"] == step["name"] and len(old["keys"]) == len(step["keys"]):
-                tied = old["identity"] == step["identity"] and None not in map(self._predecessor, step["anchors"])
-                if tied or self._fits(old, step):
+                is_alike = (old["identity"], old["clock"]) == (step["identity"], step["clock"])
+                if (is_alike and None not in map(self._predecessor, step["anchors"])) or self._fits(old, step):
                     return [old]
         fitting = [old for old in olds if self._fits(old, step)]
         meanings = set(_loosely(each["meaning"] for each in step["measures"]))
@@ -261,7 +267,7 @@ class _Comparison:
             return
         self._lacks(node, (each["meaning"] for each in gained))
         if {each["name"] for each in gained} & {each["name"] for each in old["measures"]}:
-            self._lacks(node, USERS_CODE)  # which may have been reading it
+            self._lacks(node, [USERS_CODE])  # which may have been reading it
         names = ", ".join(repr(each["name"]) for each in gained)
         if isinstance(node, Window) and not node.windowing.process:
             self._verdict.changes.append(
