@@ -48,7 +48,8 @@ def two_rows(amount: int) -> Iterator[int]:
 def test_the_body_of_a_function_in_sql_is_part_of_the_job(text, functions, expected):
     jobs = (sql(f"SELECT shop, {text} GROUP BY shop", t=read(), functions={"f": own}) for own in functions)
     with edited(*jobs, "changed") as job:
-        assert job.push(SALE)[-1]["n"] == expected
+        job.push(SALE)
+        assert job.get(shop="a") == [{"shop": "a", "n": expected}]
 
 
 def hourly(stream):
