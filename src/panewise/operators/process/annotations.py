@@ -132,7 +132,13 @@ def fitted(column: pa.Array, kind: pa.DataType, zone: str) -> Vector:
     given = from_arrow(column, sql_type(column.type))
     if given.type == kind:
         return given
-    families = (lambda one: is_number(one) or one == BOOLEAN, is_moment, types.is_time, types.is_nested)
+    families = (
+        lambda one: is_number(one) or one == BOOLEAN,
+        is_moment,
+        types.is_time,
+        types.is_duration,
+        types.is_nested,
+    )
     convert = converter(given.type, kind, zone)
     if convert is None or not any(alike(given.type) and alike(kind) for alike in families):
         raise TypeError
