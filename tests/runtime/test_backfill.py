@@ -111,6 +111,15 @@ def test_a_step_with_no_window_may_be_added_only_if_it_can_be_filled(name):
         results_until(SECOND + 1, ENDLESS[name](), "rotated")
 
 
+def test_a_step_that_an_earlier_edit_left_partial_is_filled_with_those_that_it_feeds():
+    rows = sales()
+    paired = rows.join(rows.select("shop"), on="shop", between=("-3s", "3s"))
+    append(0, FIRST)
+    results_until(FIRST, job(Tumbling("10s")), "edited")
+    found, expected = across(paired, paired.window(Tumbling("10s")).aggregate(**TOTAL), lambda a, b: a and append(a, b))
+    assert found == expected != []
+
+
 def test_anything_may_be_added_that_reads_a_new_source():
     append(0, FIRST)
     append(0, 5, "new.jsonl")

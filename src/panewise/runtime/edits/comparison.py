@@ -59,9 +59,19 @@ class _Comparison:
         verdict.can_fill = not verdict.replaced and can_fill(self._plan, verdict.incomplete, verdict.kept)
         if not verdict.can_fill:
             verdict.refusals += verdict.unless_filled
-        elif not verdict.unless_filled:
+        else:
+            verdict.partial |= self._left_partial()
+        if verdict.can_fill and not verdict.unless_filled:
             verdict.notes.append("If the source can give the same rows again, what is new is filled from them instead.")
         return verdict
+
+    def _left_partial(self) -> set[str]:
+        """What an earlier edit left incomplete must be filled along with the steps that it feeds."""
+        ids, kept = self._plan.ids, self._verdict.kept
+        feeding = {
+            ids[step] for node in self._plan.steps if ids[node] in self._verdict.incomplete for step in walk(node)
+        }
+        return {id for id in feeding if not self._states.get(kept.get(id, ""), {}).get("whole", True)}
 
     def _match_sources(self) -> None:
         verdict = self._verdict
