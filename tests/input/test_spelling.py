@@ -209,3 +209,38 @@ def test_keys_that_format_1_saved_as_numbers_go_on_by_value(saved):
         [chunk] = source.read(required, None, Control())
         assert decoder.admit(decoder.prepare(chunk), OperatorMetrics(), 0).rows["v"].to_pylist() == [4.0, None]
         state = decoder.state()
+
+
+def test_names_that_differ_only_in_case_stay_two_in_every_clause(saved, tmp_path):
+    rows = [{"q": 1, "Q": 5}, {"q": 2, "Q": 3}]
+    assert list(sql("SELECT q, `Q` FROM t ORDER BY `Q`", t=rows)) == rows[::-1]
+    assert list(sql("SELECT * FROM (SELECT q * 2 AS `Q`, q FROM t) WHERE q = 1", t=rows)) == [{"Q": 2, "q": 1}]
+    assert declared(saved('{"q": 1}', "a.json"), "q INT, `Q` AS q * 2", "SELECT * FROM t") == [(1, 2)]
+    target = (
+        f"CREATE TABLE o (q INT, `Q` INT) WITH ('connector' = 'filesystem', 'path' = '{tmp_path}/o', 'format' = 'json')"
+    )
+    sql(f"{target}; INSERT INTO o VALUES (1, 2); INSERT INTO o (`Q`) VALUES (3)").write()
+    assert {(row["q"], row["Q"]) for row in read(tmp_path / "o")} == {(1, 2), (None, 3)}
+
+
+def test_a_column_of_a_join_is_not_retyped_by_one_that_is_named_alike(saved):
+    left, right = saved("id,size,v1\n1,3,4\n", "a.csv"), saved("id,size,v\n1,007,XL\n", "b.csv")
+    for join in (read(left).join, read(left).lookup):
+        assert list(join(read(right), on="id").select(a="size * 2", b="size_right")) == [{"a": 6, "b": "007"}]
+    assert list(sql("SELECT v1 * 2 AS a, v FROM a JOIN b ON a.id = b.id", a=left, b=right)) == [{"a": 8, "v": "XL"}]
+
+
+@pytest.mark.parametrize(
+    ("query", "count"),
+    [
+        ("SELECT COUNT(*) FROM text JOIN fractions ON text.k = fractions.k", 1),
+        ("SELECT COUNT(*) FROM text WHERE k IN (SELECT k FROM fractions)", 1),
+        ("SELECT COUNT(DISTINCT ROW(k, 1)) FROM alike", 2),
+        ("SELECT COUNT(DISTINCT k) FROM lists CROSS JOIN UNNEST(a) AS u (k)", 2),
+        ("SELECT COUNT(DISTINCT k) FROM (SELECT k FROM text UNION ALL SELECT k FROM flags)", 3),
+    ],
+)
+def test_keys_keep_their_spelling_wherever_they_meet(saved, query, count):
+    keys = {"text": "1.1\n1.10\ntrue", "fractions": "1.1", "alike": "1.1\n1.10", "flags": "true"}
+    tables = {name: saved(f"k\n{lines}\n", f"{name}.csv") for name, lines in keys.items()}
+    assert list(sql(query, lists=saved('{"a": [1.1, 1.10]}', "a.jsonl"), **tables)) == [{"EXPR$0": count}]

@@ -140,6 +140,12 @@ def _index_of(names: list[str], name: str) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def spelled_among(names: list[str], name: str) -> str:
+    """The one of these names that a name finds, or else itself."""
+    index = _index_of(names, name)
+    return name if index is None else names[index]
+
+
 def find(schema: pa.Schema, name: str) -> pa.Field:
     """Like `Schema.find`, for rows that have only Arrow's schema."""
     index = _index_of(schema.names, name)

@@ -28,6 +28,13 @@ class Joining:
     def side_of(self, qualifier: str | None) -> int | None:
         return None if qualifier is None else int(qualifier not in self.left_tables)
 
+    def before_renaming(self, name: str) -> str | None:
+        """The right column that has this name in the results if the left has its own."""
+        if self.shared is not None:
+            return name.removesuffix(RIGHT) if name.endswith(RIGHT) else None
+        numbered = name[-1:].isdecimal() and int(name[-1]) < len(self.left_tables)
+        return name[:-1] if numbered else None
+
     def keeps_unmatched(self, side: int) -> bool:
         return self.kind in (("LEFT", "FULL", "ANTI"), ("RIGHT", "FULL"))[side]
 
@@ -47,15 +54,13 @@ class Join(Node):
         joining = self.joining
         if side and joining.kind in ("SEMI", "ANTI"):
             after = RequiredColumns()
-        if joining.shared is None:
-            renamed = [(used.name[:-1], hint) for used, hint in after.hints.items() if used.name[-1:].isdigit()]
-        else:
-            clashing = [
-                (used.name.removesuffix(RIGHT), hint) for used, hint in after.hints.items() if RIGHT in used.name
-            ]
-            renamed = [(name, hint if side else TypeHint.VALUE) for name, hint in clashing]
+        bare = [(used.name, hint) for used, hint in after.hints.items() if used.qualifier is None]
+        clashing = {own: hint for name, hint in bare if (own := joining.before_renaming(name))}
+        renamed = [(name, hint if side else TypeHint.VALUE) for name, hint in clashing.items()]
+        lefts = set(map(ColumnName, clashing if side and joining.shared is not None else ()))
+        uses = [(used, hint) for used, hint in after.hints.items() if used not in lefts]
         conditions = filter(None, (joining.on, joining.implied))
-        uses = [*after.hints.items(), *(use for condition in conditions for use in condition.uses(TypeHint.KEY))]
+        uses += [use for condition in conditions for use in condition.uses(TypeHint.KEY)]
         own = [(used, hint) for used, hint in uses if joining.side_of(used.qualifier) in (side, None)]
         if joining.aliases[side] is not None:
             own = [(ColumnName(used.name), hint) for used, hint in own]

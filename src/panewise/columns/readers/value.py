@@ -80,8 +80,9 @@ class ValueReader(Reader):
 
     def _item_reader(self, use: TypeHint) -> Reader:
         """Items may be objects whatever their use, since UNNEST takes an object with one field for that field."""
-        reader = ValueReader(self.name, use if use == TypeHint.NUMBER else TypeHint.VALUE, self._inference)
-        reader._nests = True
+        reader = self._inference.reader(self.name, use if use in (TypeHint.NUMBER, TypeHint.KEY) else TypeHint.VALUE)
+        assert isinstance(reader, ValueReader)
+        reader._nests, reader._wanted_shape = True, None
         return reader
 
     def draft(self, field: pa.Field, column: pa.Array) -> Draft:

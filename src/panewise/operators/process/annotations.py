@@ -18,13 +18,14 @@ from pyarrow import types
 from panewise.columns.types import is_list, is_number
 from panewise.columns.values import MIXED, column_from, written
 from panewise.expr.casts import converter
-from panewise.expr.datatypes import BIGINT, BOOLEAN, BYTES, DATE, DOUBLE, ELAPSED, NULL, TEXT, TIME, is_moment, sql_type
+from panewise.expr.datatypes import BIGINT, BOOLEAN, BYTES, DATE, DOUBLE, NULL, TEXT, TIME, is_moment, sql_type
 from panewise.expr.nested import list_of, row_of
 from panewise.expr.vectors import Vector, from_arrow, from_numpy, nulls
 
 Form = Literal["value", "arrow", "numpy", "pandas"]  # one value, or a whole column
 _PLAIN: dict[object, pa.DataType] = {bool: BOOLEAN, int: BIGINT, float: DOUBLE, str: TEXT, bytes: BYTES}
-_PLAIN |= {Decimal: pa.decimal128(38, 18), datetime: pa.timestamp("us"), date: DATE, time: TIME, timedelta: ELAPSED}
+_PLAIN |= {Decimal: pa.decimal128(38, 18), datetime: pa.timestamp("us"), date: DATE, time: TIME}
+_PLAIN |= {timedelta: pa.duration("us")}
 _ARROW = {pa.BooleanArray: BOOLEAN, pa.Int32Array: pa.int32(), pa.Int64Array: BIGINT, pa.DoubleArray: DOUBLE}
 _ARROW |= {pa.FloatArray: pa.float32(), pa.StringArray: TEXT, pa.LargeStringArray: TEXT}
 _SEVERAL = (list, set, frozenset, abc.Sequence, abc.Iterable, abc.Iterator, abc.Generator, abc.Collection)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from panewise.columns.scope import Scope
-from panewise.expr.coercion import comparable
+from panewise.expr.coercion import comparable, unified
+from panewise.expr.datatypes import DOUBLE, TEXT
 from panewise.expr.expression import Dialect, Formula, bind_condition, split_path
 from panewise.expr.terms import Term, call
 from panewise.expr.tree import Expr
@@ -59,11 +60,13 @@ class Splitter:
         return bind_condition(Formula(part, self._dialect), self._scope, "A join's condition")
 
     def _compared(self, operator: str, left: Term, right: Term) -> Comparison:
+        values = [Formula(term, self._dialect).bind(self._scope) for term in (left, right)]
+        spelled = all(value.declared is False and value.term.op == "COLUMN" for value in values)
+        if operator == "=" and spelled and {value.type for value in values} == {TEXT, DOUBLE}:
+            return Comparison(*unified(values, self._dialect.zone))  # fractions that print back as they were written
         operands = Formula(call(operator, left, right), self._dialect).bind(self._scope).args
-        if not operands:  # both values are null so far, and so are constants
-            values = [Formula(term, self._dialect).bind(self._scope) for term in (left, right)]
-            operands = tuple(comparable(values, self._dialect.zone))
-        return Comparison(*operands)
+        # There are none if both values are null so far, and so are constants.
+        return Comparison(*(operands or comparable(values, self._dialect.zone)))
 
     def _name(self, term: Term) -> str | None:
         return Formula(term, self._dialect).name

@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from panewise.columns.schema import Field, Role, Schema
 from panewise.columns.scope import Scope
+from panewise.columns.types import TEXT
 from panewise.expr.coercion import unified
 from panewise.expr.expression import Dialect, Formula, reference
-from panewise.expr.terms import Place, SqlType, Term, column
+from panewise.expr.terms import Place, SqlType, Term, call, column
 from panewise.operators.contract import Operator, OperatorContext
 from panewise.operators.projection import ComputeOperator, Projection
 from panewise.operators.time_order import TimeOrderOperator
@@ -38,7 +39,10 @@ def bind_union(node: Union, scopes: Sequence[Scope]) -> Binding:
         columns = []
         for pair, field in zip(pairs, fields, strict=True):
             kind = None if pair[side].type == field.type else field.type
-            columns.append((field.name, copied(pair[side].name, kind, node.zone, node.place)))
+            value = copied(pair[side].name, kind, node.zone, node.place)
+            if kind == TEXT and pair[side].type == pa.bool_() and not pair[side].declared:  # as it was written
+                value = replace(value, term=call("LOWER", value.term))
+            columns.append((field.name, value))
         return Projection(scopes[side], columns)
 
     projections = [alike(0), alike(1)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from panewise.columns.schema import spelled_among
 from panewise.columns.types import TEXT, is_text
 from panewise.errors import UnknownColumn, UsageError
 from panewise.expr.coercion import common_type
@@ -103,12 +104,12 @@ class Declared:
     def _stored(self, zone: str) -> list[tuple[str, pa.DataType]]:
         return [(own.name, _zoned(own.type.arrow, zone)) for own in self.table.columns if own.type]
 
+    def _spelled(self, name: str) -> str:
+        return spelled_among([own.name for own in self.table.columns], name)
+
     def _columns(self, zone: str, *, written: bool = False, upserts: bool = False) -> Columns:
-        table, spelled = self.table, {own.name.casefold(): own.name for own in self.table.columns}
-        key, partitioned_by = (
-            tuple(spelled.get(name.casefold(), name) for name in names)
-            for names in (table.primary_key, table.partitioned_by)
-        )
+        table = self.table
+        key, partitioned_by = (tuple(map(self._spelled, names)) for names in (table.primary_key, table.partitioned_by))
         strict = [own.type.field(own.name) for own in table.columns if own.type and not own.metadata]
         return Columns(
             pa.schema(self._stored(zone)),
@@ -138,10 +139,11 @@ class Declared:
         if len(schema) < len(columns):
             # A star for the stored columns that come first lets those that nothing uses go unread.
             first = next(index for index, own in enumerate(columns) if own.computed)
-            dialect, rest = Dialect(reading.zone, "all"), columns[first:]
-            star = Star(without=tuple(own.name for own in rest))
+            alike = len({own.name.casefold() for own in columns}) < len(columns)  # `T` would replace a star's `t`
+            dialect, rest = Dialect(reading.zone, "all"), columns if alike else columns[first:]
+            star = [] if alike else [Star(without=tuple(own.name for own in rest))]
             node = Compute(
-                (node,), (star, *((own.name, Formula(own.computed or column(own.name), dialect)) for own in rest))
+                (node,), (*star, *((own.name, Formula(own.computed or column(own.name), dialect)) for own in rest))
             )
         context.primary_keys[node] = self.table.primary_key
         context.timing.tables[node] = None if context.settings.batch and not source.live else self._watermark()
@@ -154,23 +156,24 @@ class Declared:
         if self.table.query and not self.table.columns:
             return node, sink
         virtual = {own.name for own in self.table.columns if own.metadata} - columns.metadata.keys()
-        stored = {name.casefold(): (name, kind) for name, kind in self._stored(zone) if name not in virtual}
-        for name in insert.columns:
-            if name.casefold() not in stored:
-                raise UnknownColumn(name, [own for own, _ in stored.values()], str(insert.target.place))
-        fixed = {name.casefold(): value for name, value in insert.partition}
-        for name, value in insert.partition:
-            if name.casefold() not in map(str.casefold, columns.partitioned_by):
+        stored = {name: kind for name, kind in self._stored(zone) if name not in virtual}
+        listed = list(map(self._spelled, insert.columns))
+        for name in listed:
+            if name not in stored:
+                raise UnknownColumn(name, list(stored), str(insert.target.place))
+        fixed = {self._spelled(name): value for name, value in insert.partition}
+        for name, value in fixed.items():
+            if name not in columns.partitioned_by:
                 raise value.place.error(f"{self.table.name!r} is not PARTITIONED BY {name!r}.")
-            if name.casefold() in map(str.casefold, insert.columns):
+            if name in listed:
                 raise value.place.error(f"{name!r} has a value in PARTITION, so leave it out of the list of columns.")
-        given = list(map(str.casefold, insert.columns)) or [name for name in stored if name not in fixed]
-        node = renamed(node, [(stored[name][0], None) for name in given], zone, insert.target.place)
+        given = listed or [name for name in stored if name not in fixed]
+        node = renamed(node, [(name, None) for name in given], zone, insert.target.place)
         values = [
-            (name, column(name, insert.target.place) if folded in given else fixed.get(folded, Term("NULL")), kind)
-            for folded, (name, kind) in stored.items()
+            (name, column(name, insert.target.place) if name in given else fixed.get(name, Term("NULL")), kind)
+            for name, kind in stored.items()
         ]
         flags = [] if self.table.primary_key else filter(None, (node.properties.firing, node.properties.replaces))
         casts = [(name, Formula(Term("CAST", (value,), SqlType(kind)), Dialect(zone))) for name, value, kind in values]
-        merges = bool(self.table.primary_key) and _may_merge_keys(node, dict(stored.values()))
+        merges = bool(self.table.primary_key) and _may_merge_keys(node, stored)
         return _Stored((node,), (*casts, *((flag, Formula(column(flag))) for flag in flags)), merges_keys=merges), sink

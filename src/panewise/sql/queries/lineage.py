@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import pyarrow as pa
 
-from panewise.columns.schema import Field, Schema, joined_fields
+from panewise.columns.schema import Field, Schema, joined_fields, spelled_among
 from panewise.expr.expression import Expression, Formula, split_path
 from panewise.operators.match.pattern import MATCH_TIME
 from panewise.plan.apply import Apply
@@ -48,7 +48,8 @@ def reference(value: Expression) -> Reference | None:
 
 
 def definition(node: Compute, name: str) -> Expression | None:
-    return next((value for own, value in node.named if own.casefold() == name.casefold()), None)
+    named = dict(reversed(node.named))
+    return named.get(spelled_among(list(named), name))
 
 
 def known_fields(node: Node) -> list[Field] | None:
@@ -106,7 +107,7 @@ def earlier(node: Node, column: Reference) -> tuple[int, Reference] | None:
     name = column[1].casefold()
     match node:
         case Compute():
-            value = definition(node, name)
+            value = definition(node, column[1])
             starred = (node.stars[0].table or column[0], name) if len(node.stars) == 1 else column
             source = (starred if node.stars else None) if value is None else reference(value)
             return source and (0, source)
@@ -139,7 +140,7 @@ def role(node: Node, column: Reference) -> Role | None:
     name = column[1].casefold()
     match node:
         case Compute():
-            term = value.term if isinstance(value := definition(node, name), Formula) else NOTHING
+            term = value.term if isinstance(value := definition(node, column[1]), Formula) else NOTHING
             if term.op == "ROW" and term.value == tuple(SPARK_BOUNDS):
                 return Role.WINDOW
             return {"PROCTIME": Role.CLOCK, "WINDOW_TIME": Role.TIME}.get(term.op)

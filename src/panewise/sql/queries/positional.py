@@ -48,7 +48,7 @@ def column_names(node: Node) -> list[str] | None:
         parts = [[n for n in before if n not in c.without] if isinstance(c, Star) else [c[0]] for c in node.columns]
         names = [name for part in parts for name in part]
         if all(star.yields for star in node.stars):
-            return list({name.casefold(): name for name in names}.values())
+            return list(dict.fromkeys(names))
         return reduce(lambda taken, name: [*taken, unused(name, taken)], names, list[str]())
     if isinstance(node, Assign):
         return [name for name in before if name.casefold() not in (START, END, TIME)] + [START, END, TIME]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from panewise.columns.schema import unused
+from panewise.columns.schema import spelled_among, unused
 from panewise.errors import did_you_mean
 from panewise.expr.terms import Place
 from panewise.operators.projection import Star
@@ -41,7 +41,8 @@ def named_items(select: Select) -> list[Item]:
         field = term.args[1].value if term.op == "ITEM" and term.args[0].op.endswith("WINDOW") else None
         own = alias or term.name or field or (term.op.lower() if term.op.endswith("WINDOW") else f"EXPR${len(wanted)}")
         wanted.add(own)
-        items.append(("" if term.op == "STAR" else unused(own, [name for name, _ in items]), term))
+        taken = [name for name, _ in items]
+        items.append(("" if term.op == "STAR" else unused(own, taken) if own in taken else own, term))
     return items
 
 
@@ -55,14 +56,10 @@ def _item_for(term: Term, items: Sequence[Item]) -> Item | None:
         ):
             raise term.place.error(f"{term.value} is not the position of a column listed after SELECT.")
         return items[int(term.value) - 1]
-    return next(
-        (
-            item
-            for item in items
-            if term.name and term.value[0].casefold() == item[0].casefold() == term.name.casefold()
-        ),
-        None,
-    )
+    if not term.name or term.value[0].casefold() != term.name.casefold():
+        return None
+    name = spelled_among([name for name, _ in items], term.name)
+    return next((item for item in items if item[0] == name), None)
 
 
 def _unaliased(term: Term, items: Sequence[Item], columns: Sequence[Term]) -> Term:
