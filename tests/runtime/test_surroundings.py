@@ -12,9 +12,11 @@ from pathlib import Path
 
 import pytest
 from support.command import QUERY, launch
+from support.delivering import opened
 from support.servers import wait_for
 
 from panewise import PanewiseError, Tumbling, agg, read
+from panewise.plan.endpoints import Control
 from panewise.runtime.resources import usable_cores, usable_memory
 
 LATE = [{"ts": 1_700_000_100}, {"ts": 1_700_000_000}]
@@ -141,3 +143,11 @@ def test_sigterm_stops_a_job_whose_standard_output_is_blocked(checkpoint, shared
             assert len({json.loads(job.stdout.readline())["k"] for _ in range(keys)}) == keys
             job.terminate()
             assert job.wait(60) == 0
+
+
+def test_a_stop_ends_the_wait_for_a_pipes_reader():
+    os.mkfifo("results")
+    control = Control()
+    control.stop.set()
+    with pytest.raises(PanewiseError, match="before the pipe had a reader"), opened("results", control=control):
+        pass

@@ -1,5 +1,6 @@
 """Mistakes, and SQL that is not supported: each is refused with its place and the way out."""
 
+import re
 import sys
 
 import pyarrow as pa
@@ -150,3 +151,9 @@ def test_nesting_works_up_to_the_limit_and_is_refused_past_it(name):
 
 def test_long_lists_are_not_nesting():
     assert rows("SELECT v FROM t WHERE " + " OR ".join(f"v = {n}" for n in range(2, 1200)), t=T) == [(2,)]
+
+
+def test_a_message_words_operators_as_sql_does():
+    condition = "CAST(a[1] AS INT) BETWEEN 1 AND 4 OR w LIKE 'w%' OR w IN ('p', 'q')"
+    with pytest.raises(PanewiseError, match=re.escape(f"{condition} cannot be computed")):
+        list(sql(f"SELECT w FROM t WHERE {condition}", t=[{"a": ["x"], "w": "x"}]))

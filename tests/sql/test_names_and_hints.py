@@ -124,3 +124,9 @@ def test_nested_made_up_rows():
 def test_mistakes(text, words):
     with pytest.raises(UsageError, match=words):
         rows(text, t=events((1, "a", 1)))
+
+
+def test_a_column_may_name_its_tables_database():
+    script = """CREATE DATABASE d; CREATE VIEW d.v AS SELECT 2 AS y;
+        SELECT default_database.t.x.a, default_catalog.d.v.y + d.v.y AS z, d.v.* FROM t, d.v"""
+    assert list(sql(script, t=[{"x": {"a": 1}}])) == [{"a": 1, "z": 4, "y": 2}]

@@ -262,3 +262,9 @@ def test_a_multiset_holds_what_collect_gives(tmp_path):
         WITH ('connector' = 'filesystem', 'path' = '{tmp_path}', 'format' = 'json');"""
     sql(table + "INSERT INTO t SELECT COLLECT(x) FROM (VALUES ('a'), ('b'), ('a')) AS v (x)").write()
     assert list(sql(table + "SELECT * FROM t")) == [{"m": {"a": 2, "b": 1}}]
+
+
+def test_generated_text_fits_its_declared_length():
+    script = """CREATE TABLE t (a CHAR(2), b VARCHAR(9), c VARCHAR(9), d STRING)
+        WITH ('connector' = 'datagen', 'number-of-rows' = '1', 'fields.c.length' = '4'); SELECT * FROM t"""
+    assert [list(map(len, row.values())) for row in sql(script)] == [[2, 9, 4, 100]]

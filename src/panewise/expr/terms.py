@@ -108,6 +108,24 @@ class Term:
         alike = (self.op, self.value, len(self.args)) == (other.op, other.value, len(other.args))
         return alike and all(map(Term.means, self.args, other.args))
 
+    def shown(self) -> str:
+        """For messages. `str` is stored in checkpoints, and has these operators as calls."""
+
+        def worded(term: Term) -> Term | None:
+            if term.op not in ("BETWEEN", "LIKE", "IN", "ITEM"):
+                return None
+            first, *rest = (part.shown() for part in term.args)
+            first = f"({first})" if term.args[0].op in _INFIX else first
+            texts = {
+                "BETWEEN": f"{first} BETWEEN {' AND '.join(rest)}",
+                "LIKE": f"{first} LIKE {' ESCAPE '.join(rest)}",
+                "IN": f"{first} IN ({', '.join(rest)})",
+                "ITEM": f"{first}[{rest[0]}]",
+            }
+            return Term("WORD", value=texts[term.op])
+
+        return str(self.rewritten(worded))
+
     def __str__(self) -> str:
         parts = [
             f"({argument})" if argument.op in _INFIX and self.op in _INFIX else str(argument) for argument in self.args

@@ -138,7 +138,7 @@ class Expr:
         return any(isinstance(part, SpecialForm) and part.is_users for part in self.walk())
 
     def __str__(self) -> str:
-        return str(self.term)
+        return self.term.shown()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

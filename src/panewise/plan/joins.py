@@ -55,7 +55,7 @@ class Join(Node):
         if side and joining.kind in ("SEMI", "ANTI"):
             after = RequiredColumns()
         bare = [(used.name, hint) for used, hint in after.hints.items() if used.qualifier is None]
-        clashing = {own: hint for name, hint in bare if (own := joining.before_renaming(name))}
+        clashing = {plain: hint for name, hint in bare if (plain := joining.before_renaming(name))}
         renamed = [(name, hint if side else TypeHint.VALUE) for name, hint in clashing.items()]
         lefts = set(map(ColumnName, clashing if side and joining.shared is not None else ()))
         uses = [(used, hint) for used, hint in after.hints.items() if used not in lefts]

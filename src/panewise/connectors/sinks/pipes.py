@@ -6,6 +6,7 @@ import select
 import threading
 import time
 from concurrent.futures import Future, wait
+from pathlib import Path
 
 _POLL_S = 0.1
 _GRACE_S = 2.0  # how long the reader may take nothing once the job has been told to stop
@@ -53,3 +54,18 @@ class Pipe:
         while left:
             left = left[os.write(self._descriptor, left[:_CHUNK_BYTES]) :]
             self._moved_at = time.monotonic()
+
+
+def open_for_reader(stop: threading.Event, path: str, flags: int) -> int:
+    """An opener for `open`. A named pipe opens only once it has a reader, and a stop must end that wait."""
+    while True:
+        try:
+            descriptor = os.open(path, flags | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno != errno.ENXIO or not Path(path).is_fifo():
+                raise
+            if stop.wait(_POLL_S):
+                raise OSError(errno.ENXIO, "the job stopped before the pipe had a reader") from None
+        else:
+            os.set_blocking(descriptor, True)
+            return descriptor

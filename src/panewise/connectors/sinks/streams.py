@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -19,7 +20,7 @@ from panewise.connectors.encoders.base import Format, JsonLines
 from panewise.connectors.encoders.table import Table, visible
 from panewise.connectors.sinks.files import FileWriter, explained
 from panewise.connectors.sinks.journal import Journal
-from panewise.connectors.sinks.pipes import Pipe
+from panewise.connectors.sinks.pipes import Pipe, open_for_reader
 from panewise.connectors.sinks.terminal import TerminalTable
 from panewise.errors import UsageError
 from panewise.plan.endpoints import Delivery, PlanProperties, Sink, Writer
@@ -41,7 +42,8 @@ class StreamSink(Sink):
 
     def open(self, delivery: Delivery) -> Writer:
         with explained(self):
-            stream = self.path.open("a", encoding="utf-8") if self.path else sys.stdout
+            opener = partial(open_for_reader, delivery.control.stop)
+            stream = open(self.path, "a", encoding="utf-8", opener=opener) if self.path else sys.stdout  # noqa: SIM115
             out = _TextStream(stream, delivery.control.stop, owned=bool(self.path))
             format = self.format or (Table() if out.terminal else JsonLines())
             if delivery.properties.changelog and isinstance(format, Table) and out.terminal and not self.path:

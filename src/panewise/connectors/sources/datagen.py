@@ -20,7 +20,7 @@ from panewise.windows.durations import millis
 
 _SETTINGS = ("kind", "min", "max", "max-past", "length", "var-len", "start", "end", "null-rate")
 _MOST_ROWS, _MOST_LENGTH, _TICK_S = 1 << 16, 10_000, 0.02
-_MOST_BYTES = 1 << 20
+_MOST_BYTES, _LENGTH = 1 << 20, 100
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
@@ -82,7 +82,7 @@ class _Column:
         self._low = _number(options, own + ("start" if kind == "sequence" else "min"), least, least, most)
         self._high = _number(options, own + ("end" if kind == "sequence" else "max"), most, self._low, most)
         self.count = int(self._high - self._low) + 1 if kind == "sequence" else None
-        self.width = int(_number(options, own + "length", 3 if self._parts else 100, 1, _MOST_LENGTH))
+        self.width = int(_number(options, own + "length", 3 if self._parts else _LENGTH, 1, _MOST_LENGTH))
         self._varies = options.get(own + "var-len", "").lower() == "true"
         self._null_rate = _number(options, own + "null-rate", 0, 0, 1)
         past = options.get(own + "max-past", "0")
@@ -150,8 +150,12 @@ class _Column:
 class DatagenSource(Source):
     """It ends after `number-of-rows`, or with the shortest sequence. Times are those of the clock, less `max-past`."""
 
-    def __init__(self, schema: pa.Schema, options: Mapping[str, str]) -> None:
-        self._columns = [_Column(field, index, options) for index, field in enumerate(schema)]
+    def __init__(self, schema: pa.Schema, options: Mapping[str, str], lengths: Mapping[str, int]) -> None:
+        """`lengths` has those that the types of columns of text give."""
+        settings = {f"fields.{name}.length": str(min(length, _LENGTH)) for name, length in lengths.items()} | {
+            **options
+        }
+        self._columns = [_Column(field, index, settings) for index, field in enumerate(schema)]
         known = [name for column in self._columns for name in column.options]
         if huge := next(
             (name for name, column in zip(schema.names, self._columns, strict=True) if column.size > _MOST_BYTES), None

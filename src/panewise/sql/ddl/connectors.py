@@ -65,7 +65,7 @@ def source_of(options: Mapping[str, str], table: Columns) -> Source:
     if connector == "datagen":
         from panewise.connectors.sources.datagen import DatagenSource
 
-        return DatagenSource(table.stored, options)
+        return DatagenSource(table.stored, options, table.lengths)
     if connector != "socket":
         raise UsageError(f"The {connector} connector can be written to, but not read.")
     own = TableFormat.of(options, OF_LINES).reading(table, list(table.strict))

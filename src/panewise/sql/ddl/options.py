@@ -28,6 +28,7 @@ class Columns:
     primary_key: tuple[str, ...] = ()
     partitioned_by: tuple[str, ...] = ()
     upserts: bool = False  # whether changes are taken by the primary key, and not by their old rows
+    lengths: Mapping[str, int] = field(default_factory=dict)  # of the columns of text that declare one
 
     def without(self, names: Iterable[str]) -> list[pa.Field]:
         left_out = set(names)

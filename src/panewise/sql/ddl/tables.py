@@ -122,6 +122,7 @@ class Declared:
             key,
             partitioned_by,
             upserts,
+            {own.name: own.type.length for own in table.columns if own.type and own.type.length},
         )
 
     def node(self, context: Context, reading: Reading) -> Node:

@@ -200,7 +200,16 @@ class FlinkParser(parser.Parser):
             return self._node("CAST", token, [exp.Literal.string(text)], kind)
         if self._next.token_type == TokenType.L_BRACKET and self._match_texts(("ARRAY", "MAP")):
             return self._parse_column_ops(self._node(token.text.upper(), token, self.listed(self.value, "[]")))
-        return self._parse_atom() or self._parse_column()
+        return self._parse_atom() or self._without_database(self._parse_column())
+
+    def _without_database(self, value: exp.Expr | None) -> exp.Expr | None:
+        first = value
+        while isinstance(first, exp.Dot | exp.Bracket):
+            first = first.this
+        if isinstance(first, exp.Column):
+            for part in first.parts[: self.databases.qualifiers([part.name for part in first.parts])]:
+                part.pop()
+        return value
 
     def _unit(self) -> str | None:
         if not self._match_texts({unit + plural for unit in _UNITS for plural in ("", "S")}):

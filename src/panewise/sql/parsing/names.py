@@ -33,6 +33,13 @@ class Databases:
     def create(self, path: Sequence[str], place: Place) -> None:
         self._known.add(self.database(path, place, exists=False))
 
+    def qualifiers(self, path: Sequence[str]) -> int:
+        """How many of the first names in a column's path come before that of its table."""
+        names = [name.casefold() for name in path]
+        if len(names) > 3 and names[0] == CATALOG:
+            return 2
+        return 1 if len(names) > 2 and (names[0] == DATABASE or ".".join(names[:2]) in self._tables) else 0
+
     def table(self, path: Sequence[str], place: Place, *, created: bool = False) -> str:
         """A bare name that the current database lacks is that of a table given from outside, or of WITH."""
         database = self.database(path[:-1], place) if len(path) > 1 else self.current
