@@ -4,6 +4,8 @@ import random
 
 import pytest
 from support.inputs import T0
+from support.interleaving import Input, Interleaved
+from support.querying import at
 
 from panewise import Count, ManualClock, PanewiseError, Tumbling, agg, read
 
@@ -78,3 +80,11 @@ def test_zoneless_times_beside_instants_are_in_the_jobs_zone(order, tz, watermar
     days = first.union(second).window(Tumbling("1d")).aggregate(n=agg.count())
     found = [(row["window_start"].isoformat(), row["n"]) for row in days]
     assert found == [("2024-01-01T00:00:00+09:00", 2), ("2024-01-02T00:00:00+09:00", 1)]
+
+
+def test_the_row_counts_balance_while_rows_wait_beside_a_windows_results():
+    counts = read(Input("a"), time="ts", watermark="0s").window(Tumbling("1s")).aggregate(v=agg.count())
+    job = Interleaved(counts.union(read(Input("b"), time="ts", watermark="0s")))
+    job.push("a", *({"ts": at(second), "v": 1} for second in range(3)))
+    job.push("b", *({"ts": at(second), "v": 1} for second in range(9)))
+    job.check_counts()

@@ -79,3 +79,9 @@ def test_joins_go_on_from_a_checkpoint_of_format_1(spark, tmp_path, monkeypatch)
     assert 0 < len(output()) < len(expected)
     drop_in(CUT, ROWS)
     assert run(master=spark) == expected
+
+
+def test_a_step_that_reads_order_gets_the_same_pairs(spark, tmp_path):
+    a, b = side(tmp_path, "a", 1), side(tmp_path, "b", 3)
+    pairs = a.join(b, "k", between=("-3s", "4s")).select("a", "b", odd="a % 2")
+    same_on_spark(pairs.key_by("odd").window(Tumbling("10s")).aggregate(a=agg.first("a"), b=agg.last("b")), spark)

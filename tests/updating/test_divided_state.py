@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from support.changelogs import Table
 
-from panewise import ManualClock, Sliding, Tumbling, agg, read
+from panewise import Count, ManualClock, Sliding, Tumbling, agg, read
 
 MEASURES = {"n": agg.count(), "total": agg.sum("v"), "most": agg.max("v"), "kinds": agg.count_distinct("v")}
 JOBS = {
@@ -58,3 +58,13 @@ def test_disk_and_threads_give_the_same_table(job, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
     with pytest.raises(Exception, match="Cannot move state"):  # so the disk was really used
         table_of(job, threads=1, memory="200kB")
+
+
+@pytest.mark.parametrize("options", [{"threads": 1}, {"threads": 6}, {"memory": "20kB"}])
+def test_a_count_window_gets_the_results_of_each_window_in_order_of_their_keys(options, monkeypatch):
+    monkeypatch.setattr("panewise.runtime.shards.parallel._SPREAD_AFTER_ROWS", 0)
+    rows = pa.table({"ts": 1_700_000_000_000 + np.arange(1200) * 10, "k": np.arange(1200) * 7 % 100})
+    counts = read(time="ts", watermark="0s").key_by("k").window(Tumbling("1s")).aggregate(n=agg.count())
+    job = counts.window(Count(10)).aggregate(k=agg.max("k")).configure(**options).start(ManualClock())
+    results = [result for part in rows.to_batches(250) for result in job.push(part)] + job.close()
+    assert [result["k"] for result in results] == list(range(9, 100, 10)) * 12

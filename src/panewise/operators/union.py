@@ -41,6 +41,7 @@ class UnionOperator(Operator):
     ) -> None:
         self._wall_zones = wall_zones  # for a side with zoneless times beside one with instants, the job's zone
         self._last_counted = last_counted  # for each side, whether the row counts follow its rows no further
+        self._counts_waiting = not any(last_counted)
         self._alike, self._output, self._ordered = alike, output, ordered
         self._timed = output.arrow.append(pa.field("$time", pa.int64()))
         self._metrics = metrics
@@ -58,13 +59,15 @@ class UnionOperator(Operator):
                 continue
             rows = pa.RecordBatch.from_arrays([*part.rows.columns, column_of(part.times)], schema=self._timed)
             self._held.add(rows, 2 * np.maximum(part.row_watermarks, self._watermarks[side]) + side)
-            self._metrics.accepted += len(rows)  # while they wait, so that the row counts balance
+            if self._counts_waiting:  # so that the row counts balance
+                self._metrics.accepted += len(rows)
         self._watermarks[side] = max(self._watermarks[side], batch.watermark)
         first, second = self._watermarks
         for rows, turns in self._held.release(
             2 * FOREVER + 1 if first >= FOREVER <= second else min(2 * first, 2 * second + 1)
         ):
-            self._metrics.accepted -= len(turns)
+            if self._counts_waiting:
+                self._metrics.accepted -= len(turns)
             times, row_watermarks = values_of(rows.columns[-1], np.int64), turns >> 1
             yield Batch(
                 rows.remove_column(len(schema)), times, row_watermarks, int(row_watermarks[-1]), batch.now, zone
@@ -80,7 +83,7 @@ class UnionOperator(Operator):
         self._held.add(*restored(snapshot.tables["rows"], self._timed, "turn"))
 
     def open_rows(self) -> int:
-        return len(self._held)
+        return len(self._held) if self._counts_waiting else 0
 
     @property
     def state_bytes(self) -> int:

@@ -26,10 +26,10 @@ from panewise.plan.changes import (
     ttl_before,
 )
 from panewise.plan.endpoints import Sink
-from panewise.plan.joins import FiniteJoin, IntervalJoin
+from panewise.plan.joins import FiniteJoin
 from panewise.plan.node import Changes, Node, Scan, is_live, walk
 from panewise.plan.relational import Compute
-from panewise.plan.union import SortByTime, is_timed
+from panewise.plan.union import is_timed
 from panewise.plan.updating import Deduplicate, GroupAggregate, Rank
 from panewise.plan.watermarks import AssignWatermarks
 from panewise.plan.window import Window, choose
@@ -44,7 +44,7 @@ class Planned(NamedTuple):
 
 def with_changes(root: Node, sink: Sink | None = None) -> Planned:
     """The plan as it runs into a sink, or to the caller. On a finite input it gives only the final rows."""
-    if not any(node.properties.changelog or isinstance(node, IntervalJoin) for node in walk(root)):
+    if not any(node.properties.changelog for node in walk(root)):
         return Planned(root, {node: node for node in walk(root)})
     properties = root.properties
     flags = tuple(filter(None, (properties.firing, properties.replaces))) if properties.firing else ()
@@ -174,9 +174,6 @@ class _Planner:
     def _suited(self, node: Node, before: Node, side: int) -> Node:
         """An input in the form that a step takes."""
         if not before.properties.changelog:
-            if node.reads_order and before.has_time and any(isinstance(step, IntervalJoin) for step in walk(before)):
-                # Pairs come as the inputs happen to interleave.
-                return SortByTime((before,), node.keys_of(side) or (), by_values=True)
             return AsChangelog((before,)) if node.changes == Changes.MERGED and node.properties.changelog else before
         if node.changes_of(side) != Changes.REFUSED:
             return before

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from panewise.columns.required import RequiredColumns, TypeHint
 from panewise.plan.endpoints import Source
-from panewise.plan.joins import IntervalJoin, Join, RegularJoin
 from panewise.plan.node import Node, Scan, required_columns, scans, walk
 from panewise.plan.outputs import Output, Outputs
 from panewise.planner.lookups import with_lookups
+from panewise.planner.ordering import with_sorts
 from panewise.planner.outputs import planned_output
 from panewise.planner.sharing import branched, shared
 
@@ -46,9 +46,11 @@ class Exchange(NamedTuple):
 
 
 class PhysicalPlan:
-    def __init__(self, logical: Outputs) -> None:
+    def __init__(self, logical: Outputs, *, sorts_windows: bool = True) -> None:
         self.logical = logical
         lowered = with_lookups(logical)
+        ordered = with_sorts(lowered[logical], of_windows=sorts_windows)
+        lowered = {node: ordered[step] for node, step in lowered.items()}
         equal = shared(cast(Outputs, lowered[logical]))
         merged = {node: equal[step] for node, step in lowered.items()}
         copies = branched(merged[logical])
@@ -89,22 +91,6 @@ def logical_plan(outputs: Sequence[Output]) -> Outputs:
 
 def exchanges(node: Node) -> list[Exchange]:
     return [Exchange(node, side) for side in range(len(node.inputs)) if node.keys_of(side) is not None]
-
-
-def must_keep_order(plan: PhysicalPlan) -> set[Node]:
-    """The steps whose results for different keys meet in a later one that reads their order.
-
-    A join of two streams has no such order to keep.
-    """
-    found = set()
-    for reader in (node for node in plan.steps if node.reads_order):
-        for step in walk(reader):
-            keys = [left for left, _ in step.joining.key_columns] if isinstance(step, Join) else step.partition_keys
-            if not (
-                isinstance(step, IntervalJoin | RegularJoin) or set(keys or ()) <= set(reader.partition_keys or ())
-            ):
-                found.add(step)
-    return found
 
 
 def _ids(steps: Sequence[Node]) -> dict[Node, str]:

@@ -134,4 +134,4 @@ def spark_plan(
         if gathers and (has_one_writer(output.sink) or not Levels(output).last):
             output = replace(output, inputs=(Gather(output.inputs),))
         outputs.append(output)
-    return PhysicalPlan(Outputs(tuple(outputs)))
+    return PhysicalPlan(Outputs(tuple(outputs)), sorts_windows=False)  # a stored query cannot gain a shuffle

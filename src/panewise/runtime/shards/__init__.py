@@ -8,7 +8,8 @@ from panewise.operators.contract import Operator, OperatorContext, OperatorMetri
 from panewise.plan.endpoints import Control
 from panewise.plan.node import Node, is_live
 from panewise.planner.binder import BoundStep
-from panewise.planner.physical import PhysicalPlan, exchanges, must_keep_order
+from panewise.planner.ordering import must_keep_order
+from panewise.planner.physical import PhysicalPlan, exchanges
 from panewise.runtime.runner import Builder
 from panewise.runtime.settings import Settings
 from panewise.runtime.shards.groups import Groups, Maker
@@ -39,7 +40,7 @@ def unsplit_budget(settings: Settings) -> int:
 def builder(plan: PhysicalPlan, settings: Settings, control: Control, tables: Mapping[Node, "TableReader"]) -> Builder:
     """How to build a plan's operators so that they keep to the settings."""
     keyed = [node for node in plan.steps if exchanges(node)]
-    ordered = must_keep_order(plan)
+    ordered = must_keep_order(plan.steps)
     limit = _budget(settings) // _PEAK_TO_STATE // max(len(keyed), 1)
     threads = min(settings.threads // 2, _MOST_THREADS)  # the other half parse and write
 
