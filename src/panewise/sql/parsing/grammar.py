@@ -200,10 +200,11 @@ class FlinkParser(parser.Parser):
             return self._node("CAST", token, [exp.Literal.string(text)], kind)
         if self._next.token_type == TokenType.L_BRACKET and self._match_texts(("ARRAY", "MAP")):
             return self._parse_column_ops(self._node(token.text.upper(), token, self.listed(self.value, "[]")))
-        return self._parse_atom() or self._without_database(self._parse_column())
+        return self._parse_atom() or self._parse_column()
 
-    def _without_database(self, value: exp.Expr | None) -> exp.Expr | None:
-        first = value
+    def _parse_column(self) -> exp.Expr | None:
+        """Without the catalog and the database of its table."""
+        first = value = super()._parse_column()
         while isinstance(first, exp.Dot | exp.Bracket):
             first = first.this
         if isinstance(first, exp.Column):
