@@ -2,6 +2,8 @@
 
 import random
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from support.inputs import T0
 from support.interleaving import Input, Interleaved
@@ -88,3 +90,16 @@ def test_the_row_counts_balance_while_rows_wait_beside_a_windows_results():
     job.push("a", *({"ts": at(second), "v": 1} for second in range(3)))
     job.push("b", *({"ts": at(second), "v": 1} for second in range(9)))
     job.check_counts()
+
+
+def test_a_finite_input_does_not_wait_whole_for_the_columns_of_the_next():
+    made = []
+
+    def frames():
+        for index in range(60):
+            made.append(index)
+            yield pa.table({"v": np.arange(70_000)})
+
+    results = iter(read(frames()).union(read([{"v": -1}])))
+    assert next(results) == {"v": 0}
+    assert len(made) < 60

@@ -26,7 +26,7 @@ class UnionOperator(Operator):
     """Merges rows by their watermarks, the first input winning ties, so that neither gains by being read faster.
 
     `alike` bring each side to `output`. Without `ordered`, rows pass as they come: live inputs with no time have no
-    order to keep.
+    order to keep. With `in_turn`, no row has a time, and the second input follows the first.
     """
 
     def __init__(
@@ -36,13 +36,14 @@ class UnionOperator(Operator):
         metrics: OperatorMetrics,
         *,
         ordered: bool,
+        in_turn: bool,
         last_counted: Sequence[bool],
         wall_zones: Sequence[str | None],
     ) -> None:
         self._wall_zones = wall_zones  # for a side with zoneless times beside one with instants, the job's zone
         self._last_counted = last_counted  # for each side, whether the row counts follow its rows no further
         self._counts_waiting = not any(last_counted)
-        self._alike, self._output, self._ordered = alike, output, ordered
+        self._alike, self._output, self._ordered, self._in_turn = alike, output, ordered, in_turn
         self._timed = output.arrow.append(pa.field("$time", pa.int64()))
         self._metrics = metrics
         self._held, self._watermarks = SortBuffer(), [NEVER, NEVER]
@@ -58,20 +59,24 @@ class UnionOperator(Operator):
                 yield replace(part, rows=pa.RecordBatch.from_arrays(part.rows.columns, schema=schema), watermark=NEVER)
                 continue
             rows = pa.RecordBatch.from_arrays([*part.rows.columns, column_of(part.times)], schema=self._timed)
-            self._held.add(rows, 2 * np.maximum(part.row_watermarks, self._watermarks[side]) + side)
+            marks = (
+                np.zeros_like(part.times) if self._in_turn else np.maximum(part.row_watermarks, self._watermarks[side])
+            )
+            self._held.add(rows, 2 * marks + side)
             if self._counts_waiting:  # so that the row counts balance
                 self._metrics.accepted += len(rows)
         self._watermarks[side] = max(self._watermarks[side], batch.watermark)
         first, second = self._watermarks
-        for rows, turns in self._held.release(
-            2 * FOREVER + 1 if first >= FOREVER <= second else min(2 * first, 2 * second + 1)
-        ):
+        if self._in_turn:
+            until = 1 if first >= FOREVER else 0
+        else:
+            until = 2 * FOREVER + 1 if first >= FOREVER <= second else min(2 * first, 2 * second + 1)
+        for rows, turns in self._held.release(until):
             if self._counts_waiting:
                 self._metrics.accepted -= len(turns)
             times, row_watermarks = values_of(rows.columns[-1], np.int64), turns >> 1
-            yield Batch(
-                rows.remove_column(len(schema)), times, row_watermarks, int(row_watermarks[-1]), batch.now, zone
-            )
+            watermark = NEVER if self._in_turn else int(row_watermarks[-1])
+            yield Batch(rows.remove_column(len(schema)), times, row_watermarks, watermark, batch.now, zone)
         yield Batch(empty_rows(schema), NO_INTS, NO_INTS, min(first, second), batch.now, zone)
 
     def snapshot(self) -> Snapshot:

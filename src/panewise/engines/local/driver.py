@@ -48,8 +48,8 @@ class Driver:
         unfinished, meter = list(self.flow.sources), self.flow.meter
         try:
             while unfinished and not self._control.stop.is_set():
-                if len(unfinished) > 1:  # reading the input that is furthest behind keeps a join's state small
-                    unfinished.sort(key=self.flow.watermark_of)
+                if len(unfinished) > 1:
+                    unfinished.sort(key=self._turn)
                 with self.lock:
                     wakeup = self.flow.next_wakeup()
                 wait_ms = _POLL_MS if wakeup is None else min(max(wakeup - wall_clock_ms(), 1), _POLL_MS)
@@ -71,6 +71,10 @@ class Driver:
             yield from self._watched(self.flow.settle())
         finally:
             read_ahead.close()
+
+    def _turn(self, source: SourceState) -> tuple[bool, int, int]:
+        """Rows wait in memory until every input has shown its columns, and then for the one that is furthest behind."""
+        return source.read > 0, self.flow.watermark_of(source), self.flow.sources.index(source)
 
     def _watched(self, results: Iterator[Result]) -> Iterator[Result]:
         plan, meter = self.flow.plan, self.flow.meter

@@ -56,7 +56,7 @@ class FiniteJoinOperator(JoinOperator):
             self._waiting.append(batch)
         if self._watermarks[self._table] < FOREVER:
             self._bytes += batch.rows.nbytes
-            if self._waiting and self._bytes > self._budget // 4:
+            if self._waiting and self._bytes > self._budget // 16:  # each also holds on to its input text
                 self._parked = self._parked or SpillFile()
                 self._parked.add("waiting", pack(self._waiting))
                 self._waiting, self._bytes = [], sum(part.nbytes for part in self._parts)

@@ -54,9 +54,15 @@ def bind_union(node: Union, scopes: Sequence[Scope]) -> Binding:
         last = [has_windows(node) and not has_windows(side) for side in node.inputs]
         converts = timed and schema.zone and node.zone != "UTC"
         wall_zones = [node.zone if converts and side.zone is None else None for side in (first, second)]
-        ordered = timed or not context.live
+        ordered, in_turn = timed or not context.live, not (is_timed(node) or has_windows(node))
         return UnionOperator(
-            operators, schema, context.metrics, ordered=ordered, last_counted=last, wall_zones=wall_zones
+            operators,
+            schema,
+            context.metrics,
+            ordered=ordered,
+            in_turn=in_turn,
+            last_counted=last,
+            wall_zones=wall_zones,
         )
 
     return Binding(schema, make)
