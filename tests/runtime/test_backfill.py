@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
+from support.changelogs import Table
 from support.inputs import T0
 from support.servers import wait_for
 
@@ -164,3 +165,62 @@ def test_a_shorter_delay_loses_no_window_to_the_second_reading():
     append(FIRST, SECOND)
     whole = results_until(SECOND, job(Tumbling("5s"), watermark="2s"), "whole")
     assert sorted(repr(dict(list(each.items())[:4])) for each in given + found) == list(map(repr, whole))
+
+
+def totals():
+    return sales().key_by("shop", "amount").aggregate(n=agg.count(), last=agg.max("ts"))
+
+
+UPDATING = {
+    "aggregate": lambda: totals().filter("n > 5").select("shop", "amount", twice="n * 2"),
+    "ranking": lambda: sales().key_by("shop").top(3, by="ts", rank="place"),
+    "ranking of totals": lambda: totals().top(4, by="last"),
+    "last rows": lambda: sales().key_by("amount").distinct(keep="last"),
+    "first totals": lambda: totals().key_by("shop").distinct(),
+}
+
+
+def tables_of(streams, count, folder, **options):
+    """Each stream's changes, from one run of a job that has them all."""
+    changes = {name: [] for name in streams}
+    outputs = [stream.to(getattr(Targets(changes), name)) for name, stream in streams.items()]
+    options |= {"checkpoint": folder, "accept_changes": True, "rejects": lambda reject: None, "notice": len}
+    with run(*outputs, wait=False, **options) as running:
+        wait_for(lambda: running.summary.read == count, "the rows")
+    summary = running.summary
+    assert summary.read + summary.added == summary.counted + summary.filtered + summary.rejected + summary.open
+    return changes
+
+
+class Targets:
+    def __init__(self, changes):
+        self._changes = changes
+
+    def old(self, row):
+        self._changes["old"].append(row)
+
+    def new(self, row):
+        self._changes["new"].append(row)
+
+
+def standing(changes):
+    return Table().apply(changes).sorted()
+
+
+@pytest.mark.parametrize("options", [{}, {"memory": "1kB"}], ids=["in memory", "on disk"])
+@pytest.mark.parametrize("is_new", [False, True], ids=["old steps", "new steps"])
+@pytest.mark.parametrize("name", UPDATING)
+def test_a_new_output_of_changes_begins_with_the_rows_that_stand(name, is_new, options):
+    old = (lambda: job(Tumbling("10s"))) if is_new else UPDATING[name]
+    append(0, FIRST)
+    before = tables_of({"old": old()}, FIRST, "edited", **options)
+    always = tables_of({"old": old(), "new": UPDATING[name]()}, FIRST, "always")
+    append(FIRST, SECOND)
+    after = tables_of({"old": old(), "new": UPDATING[name]()}, SECOND, "edited", **options)
+    later = tables_of({"old": old(), "new": UPDATING[name]()}, SECOND, "always")
+    assert standing(after["new"]) == standing(always["new"] + later["new"]) != []
+    if is_new:
+        assert sorted(after["old"], key=repr) == sorted(later["old"], key=repr)
+    else:
+        assert standing(before["old"] + after["old"]) == standing(after["new"])
+    assert tables_of({"old": old(), "new": UPDATING[name]()}, SECOND, "edited", **options)["new"] == []

@@ -257,6 +257,10 @@ class Operator(ABC):
         """What it holds for one key, given as a column of one value for each part. Nothing changes."""
         return None
 
+    def standing(self, now: int) -> Iterator[Batch]:
+        """The rows of its changelog that have not been retracted, as inserts, for an output that is new."""
+        raise NotImplementedError
+
     def open_rows(self) -> int:
         """How many accepted rows are in no result so far."""
         return 0

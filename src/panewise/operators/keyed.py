@@ -18,6 +18,8 @@ from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.limits import check_fits
 from panewise.windows.state import Ttl
 
+_STANDING_KEYS = 1 << 14
+
 
 class KeyedOperator(Operator):
     """If it is `timed`, its changes have times and watermarks, and it nets none out.
@@ -101,6 +103,16 @@ class KeyedOperator(Operator):
             return Batch(rows, np.zeros(len(ops), np.int64), np.full(len(ops), NEVER), NEVER, batch.now, self._zone)
         row_watermarks = batch.row_watermarks[causes]
         return Batch(rows, times, row_watermarks, int(row_watermarks[-1]), batch.now, self._zone)
+
+    def _standing(self, keys: Ints) -> pa.RecordBatch:
+        raise NotImplementedError
+
+    def standing(self, now: int) -> Iterator[Batch]:
+        keys = self._state.keys.live()
+        for start in range(0, len(keys), _STANDING_KEYS):
+            rows = self._standing(keys[start : start + _STANDING_KEYS])
+            times, ops = np.zeros(len(rows), np.int64), np.full(len(rows), INSERT, np.int8)
+            yield Batch(with_ops(rows, ops), times, times + NEVER, NEVER, now, self._zone)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(tables=self._state.tables())

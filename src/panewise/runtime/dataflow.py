@@ -61,6 +61,7 @@ class Dataflow:
         self._connect()
         self._opening: list[tuple[Branch, Batch]] | None = [] if whole else None
         self._moved = False  # whether the state has come from another plan, and no batch has passed since
+        self._newcomers: list[str] = []  # the outputs that are still to get the rows that stand
         self._opening_size = 0  # its rows, and one for each batch
         assigners = [node for node in self._nodes if isinstance(node, AssignWatermarks)]
         self._follows_clock = any(isinstance(node.time, ProcessingTime) for node in assigners)
@@ -306,7 +307,7 @@ class Dataflow:
         steps = {runner.id: runner.save(whole=whole) for runner in self.runners.values()}
         results = {self.plan.ids[node]: output.results for node, output in self.outputs.items()}
         counts = {"results": results, "copied": self._counts.copied, "dropped": self._counts.dropped}
-        totals = {"rejects": self.rejects.state(), "moved": self._moved, **counts}
+        totals = {"rejects": self.rejects.state(), "moved": self._moved, "newcomers": self._newcomers, **counts}
         return SavedJob(self.description, {source.step.id: source.save() for source in self.sources}, steps, totals)
 
     def restore(self, saved: SavedJob) -> None:
@@ -324,7 +325,7 @@ class Dataflow:
         self.rejects.restore(saved.totals["rejects"], replaying=self.replayable)
         if saved.totals.get("moved"):
             self._counts.rebalance(self.summary())
-            self._moved = True
+            self._moved, self._newcomers = True, saved.totals.get("newcomers", [])
 
     def resume(
         self, saved: SavedJob, what: str, *, accepted: bool, owed: Sequence[str] = (), backfill: Backfill | None = None
@@ -356,8 +357,21 @@ class Dataflow:
         """
         if not self._moved:
             return
-        self._moved = False
+        from panewise.planner.standing import standing_path
+
+        self._moved, newcomers, self._newcomers = False, self._newcomers, []
+        for path in (standing_path(output) for output in self.outputs if self.plan.ids[output] in newcomers):
+            for batch in self.runners[path[0]].standing(now) if path else ():
+                yield from self._along(path[1:], batch, self.runners[path[0]].schema)
         for source in self.sources:
             for branch, nothing in zip(source.branches, source.prepare(RawChunk(None)), strict=True):
                 batch = branch.decoder.admit(nothing, branch.metrics, now)
                 yield from self.flow(branch.scan, batch, replace(branch.decoder.schema, blank=True))
+
+    def _along(self, path: list[Node], batch: Batch, schema: Schema) -> Iterator[Result]:
+        """Give a batch to these steps in turn, and to none of their other consumers."""
+        if isinstance(node := path[0], Output):
+            yield from self.outputs[node].take(batch, schema)
+            return
+        for result in self.runners[node].process(batch, schema):
+            yield from self._along(path[1:], result, self.runners[node].schema)

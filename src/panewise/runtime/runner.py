@@ -193,6 +193,9 @@ class OperatorRunner:
         """Without the windows that began before an edit added the step."""
         return self._cutoff.applied_to_answer(answer) if self._cutoff and answer else answer
 
+    def standing(self, now: int) -> Iterator[Batch]:
+        return map(self._noted, self.operator.standing(now) if self.operator else ())
+
     def settle(self) -> Iterator[Batch]:
         return map(self._noted, self.operator.settle() if self.operator else ())
 

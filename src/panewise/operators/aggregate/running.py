@@ -111,6 +111,10 @@ class RunningAggregate(KeyedOperator):
         results, _ = self._results(Update(NO_INTS, self._no_data, NO_INTS, NO_INTS, NO_INTS, key))
         return Answer(dict(zip(self._measure_names, map(values_from, results), strict=True)), [FOREVER])
 
+    def _standing(self, keys: Ints) -> pa.RecordBatch:
+        results, overflows = self._results(Update(NO_INTS, self._no_data, NO_INTS, NO_INTS, NO_INTS, keys))
+        return self._shown(keys, results).take(column_of(np.delete(np.arange(len(keys)), list(overflows))))
+
     def _shown(self, keys: Ints, results: list[pa.Array]) -> pa.RecordBatch:
         columns = [*self._state.keys.columns(keys), *results]
         schema = pa.schema(zip(self._names, (column.type for column in columns), strict=True))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from panewise.columns.arrays import Ints
 from panewise.columns.changes import OP_FIELD, UPDATE_AFTER, UPDATE_BEFORE, paired, retracting, signs_of, without_op
@@ -85,6 +86,9 @@ class LastRows(_OneRow):
         self._forget_empty(keys[deleting])
         yield changes
 
+    def _standing(self, keys: Ints) -> pa.RecordBatch:
+        return self._store.take(self._store.members(keys))
+
 
 class StandingRows(_OneRow):
     """Of each key's rows that have not been retracted, the first or the last to arrive."""
@@ -120,3 +124,7 @@ class StandingRows(_OneRow):
         self._ordered.free_dropped()
         self._forget_empty(keys[retracting(ops)])
         yield changes
+
+    def _standing(self, keys: Ints) -> pa.RecordBatch:
+        counts = self._store.counts(keys)  # a key's rows are listed in order of arrival
+        return self._store.take(self._store.members(keys)[counts.cumsum() - (counts if self._first else 1)])

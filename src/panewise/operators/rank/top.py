@@ -88,11 +88,19 @@ class TopNOperator(KeyedOperator):
             self._forget(touched[self._store.counts(touched) == 0])
 
     def _given(self, batch: Batch, ids: Ints, ranks: Ints, ops: Ints, causes: Ints) -> Batch:
-        rows = self._store.take(ids)
-        if self._ranking.rank:
-            shown = column_of(ranks) if self._ranking.numbered else pa.nulls(len(ranks), pa.int64())
-            rows = rows.append_column(self._ranking.rank, shown)
+        rows = self._ranked(ids, ranks)
         return self._changes(batch, rows, ops.astype(np.int8), self._times.values[ids] if self._times else ids, causes)
+
+    def _ranked(self, ids: Ints, ranks: Ints) -> pa.RecordBatch:
+        if not self._ranking.rank:
+            return self._store.take(ids)
+        shown = column_of(ranks) if self._ranking.numbered else pa.nulls(len(ranks), pa.int64())
+        return self._store.take(ids).append_column(self._ranking.rank, shown)
+
+    def _standing(self, keys: Ints) -> pa.RecordBatch:
+        ids = self._store.members(keys)
+        ranks = self._places.values["rank"][ids].astype(np.int64)
+        return self._ranked(ids[ranks > 0], ranks[ranks > 0])
 
     def snapshot(self) -> Snapshot:
         size = self._store.rows.size

@@ -14,6 +14,7 @@ from panewise.plan.window import Window
 from panewise.planner.description import PYTHON, Json, described
 from panewise.planner.lineage import USERS_CODE, is_passed_on, without_code, without_widths
 from panewise.planner.physical import PhysicalPlan
+from panewise.planner.standing import standing_path
 from panewise.runtime.cutoff import Cutoff
 from panewise.runtime.edits.cutoffs import Cutoffs
 from panewise.runtime.edits.filling import can_fill
@@ -47,7 +48,7 @@ class _Comparison:
         for node in self._plan.steps:
             step = verdict.now[self._plan.ids[node]]
             if isinstance(node, Output):
-                self._match_output(step)
+                self._match_output(node, step)
             elif "anchors" in step:
                 self._match_step(node, step)
         for id, step in verdict.then.items():
@@ -92,11 +93,17 @@ class _Comparison:
         else:
             verdict.changes += [f"{_said(step)} is new. It is read from its start." for step in new]
 
-    def _match_output(self, step: Json) -> None:
+    def _match_output(self, node: Output, step: Json) -> None:
         verdict = self._verdict
         alike = [old for old in self._unclaimed(step) if old["identity"] == step["identity"]]
         if not alike:
-            verdict.changes.append(f"{_said(step)} is new. It gets the results from now on.")
+            gets = "the results from now on"
+            if standing_path(node):
+                verdict.newcomers.append(step["id"])
+                gets = "the rows that stand, and their changes from now on"
+            elif node.inputs[0].properties.changelog:
+                gets = "the changes from now on, which may retract rows that it never had"
+            verdict.changes.append(f"{_said(step)} is new. It gets {gets}.")
             return
         old = max(alike, key=lambda old: (self._follows(old, step), old["text"] == step["text"]))
         verdict.kept[step["id"]] = old["id"]

@@ -7,6 +7,7 @@ from panewise.plan.node import walk
 from panewise.plan.watermarks import AssignWatermarks
 from panewise.planner.lookups import Lookup
 from panewise.planner.physical import PhysicalPlan
+from panewise.planner.standing import standing_path
 
 
 def can_fill(plan: PhysicalPlan, incomplete: Collection[str], kept: Collection[str]) -> bool:
@@ -22,4 +23,10 @@ def can_fill(plan: PhysicalPlan, incomplete: Collection[str], kept: Collection[s
         return False
     # Results that have been given may be revised later, and a table that is looked up may have changed.
     needed = [step for node in plan.steps if plan.ids[node] in incomplete for step in walk(node)]
-    return not any(isinstance(step, Lookup) or step.properties.changelog or step.properties.firing for step in needed)
+    # But changes that no output has had can be made again, if the outputs can then begin with the rows that stand.
+    begun = [output for output in plan.outputs if plan.ids[output] in kept or not standing_path(output)]
+    given = {step for output in begun for step in walk(output)}
+    changing = [step for step in needed if step.properties.changelog]
+    if any(step in given or plan.ids[step] in kept or getattr(step, "ttl", None) for step in changing):
+        return False
+    return not any(isinstance(step, Lookup) or step.properties.firing for step in needed)

@@ -58,7 +58,9 @@ def migrated(saved: SavedJob, verdict: Verdict) -> SavedJob:
             [None] * count, [NEVER] * (count + 1), {}, Snapshot(), [], None if cutoff == Cutoff() else cutoff
         )
     results = {new: saved.totals["results"].get(old, 0) for new, old in verdict.kept.items()}
-    return SavedJob(saved.plan, sources, steps, saved.totals | {"results": results, "moved": True})
+    waiting = [new for new, old in verdict.kept.items() if old in saved.totals.get("newcomers", ())]
+    totals = {"results": results, "moved": True, "newcomers": verdict.newcomers + waiting}
+    return SavedJob(saved.plan, sources, steps, saved.totals | totals)
 
 
 def _source(saved: Json, verdict: Verdict, id: str, *, afresh: bool) -> Json:

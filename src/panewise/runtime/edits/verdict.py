@@ -25,6 +25,7 @@ class Verdict:
     measures: dict[str, list[int | None]] = field(default_factory=dict)  # where each aggregate was, if anywhere
     cutoffs: dict[str, Cutoff] = field(default_factory=dict)  # of the steps that start with no state
     partial: set[str] = field(default_factory=set)  # steps whose state lacks an aggregate or a column
+    newcomers: list[str] = field(default_factory=list)  # new outputs that begin with the rows that stand
 
     @property
     def incomplete(self) -> set[str]:

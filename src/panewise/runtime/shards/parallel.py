@@ -135,6 +135,10 @@ class Parallel(Operator):
     def row_bytes(self) -> int:
         return self._shards[0].row_bytes
 
+    def standing(self, now: int) -> Iterator[Batch]:
+        for shard in self._shards:
+            yield from shard.standing(now)
+
     def open_rows(self) -> int:
         return sum(shard.open_rows() for shard in self._shards)
 

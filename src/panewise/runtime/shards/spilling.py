@@ -193,6 +193,12 @@ class Spilling(Operator):
         queued = ((_QUEUED.index(name), table) for name, table in shard.file.tables() if name in _QUEUED)
         return ((side, batch) for side, table in queued for batch in unpack(table, self._latest[side].zone))
 
+    def standing(self, now: int) -> Iterator[Batch]:
+        if self._whole:
+            yield from self._whole.standing(now)
+        for shard in self._shards:
+            yield from restored(self._make, self._metrics, shard.snapshot()).standing(now)
+
     def open_rows(self) -> int:
         return self._whole.open_rows() if self._whole else sum(shard.open_rows for shard in self._shards)
 
