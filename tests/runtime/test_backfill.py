@@ -176,7 +176,7 @@ UPDATING = {
     "ranking": lambda: sales().key_by("shop").top(3, by="ts", rank="place"),
     "ranking of totals": lambda: totals().top(4, by="last"),
     "last rows": lambda: sales().key_by("amount").distinct(keep="last"),
-    "first totals": lambda: totals().key_by("shop").distinct(),
+    "distinct totals": lambda: totals().select("shop", "n").distinct(),
 }
 
 
