@@ -214,6 +214,8 @@ def test_window_joins(check, kind):
         "SELECT id, (SELECT id FROM b WHERE b.k = a.k ORDER BY id DESC LIMIT 1 OFFSET 1) FROM a",
         "SELECT x FROM (SELECT id AS x FROM a) p WHERE 0 < (SELECT COUNT(*) FROM (SELECT v FROM b) q WHERE v = x)",
         "SELECT a.id, b.id FROM a JOIN b ON a.k = b.k AND b.v = (SELECT MAX(v) FROM c)",
+        "SELECT id FROM a WHERE NOT EXISTS (SELECT 1 FROM b WHERE b.k = a.k HAVING COUNT(*) > 9)",
+        "SELECT id, (SELECT SUM(v) FROM b WHERE b.k = a.k HAVING COUNT(*) < 20) FROM a",
         "SELECT id FROM a ORDER BY id DESC OFFSET 75",
         "SELECT k, v > 2, COUNT(*) FROM a GROUP BY CUBE (k, v > 2)",
     ],

@@ -110,6 +110,7 @@ def test_a_key_with_too_many_partial_matches_costs_the_others_nothing(pattern):
     ("text", "words"),
     [
         (query("A.v AS v", "(A | B)", "A AS TRUE"), r"\| in a pattern"),
+        (query("A.v AS v", "((A B)+ C)", "A AS TRUE"), "quantifier for a group"),
         (query("A.v AS v", "(A* B?)", "A AS TRUE"), "could match no rows"),
         (query("A.v AS v", "(A B A)", "A AS TRUE"), "comes twice"),
         (query("A.v AS v", "(A{3,2})", "A AS TRUE"), "can take no row"),

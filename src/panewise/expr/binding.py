@@ -32,7 +32,7 @@ _MISPLACED = {
         for part, instead in (("START", "window_start"), ("END", "window_end"), ("ROWTIME", "window_time"))
     },
     **dict.fromkeys(
-        ("EXISTS", "IN QUERY", "ANY", "SUBQUERY"),
+        ("EXISTS", "IN QUERY", "ANY QUERY", "SUBQUERY"),
         "A subquery can only be in SELECT, WHERE, HAVING or an inner join's ON.",
     ),
     **dict.fromkeys(("FILTER", "DISTINCT", "IGNORE NULLS"), "FILTER, DISTINCT and IGNORE NULLS go with an aggregate."),

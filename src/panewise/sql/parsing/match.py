@@ -76,6 +76,8 @@ def _sequence(parser: "FlinkParser") -> list[Quantified]:
             depth += 1
         elif pattern and parser.words(")"):
             depth -= 1
+            if depth and parser._curr.text in ("*", "+", "?", "{"):
+                raise parser.place().unsupported("As in Flink, a quantifier for a group", "Give one to each variable.")
         else:
             pattern.append(_quantified(parser))
     return pattern
@@ -83,7 +85,7 @@ def _sequence(parser: "FlinkParser") -> list[Quantified]:
 
 def _quantified(parser: "FlinkParser") -> Quantified:
     place = parser.place()
-    if parser._curr.text.upper() in ("|", "^", "$", "{", "*", "+", "?", "PERMUTE"):
+    if parser._curr.text.upper() in ("|", "^", "$", "{", "PERMUTE"):
         raise place.unsupported(
             f"{parser._curr.text} in a pattern", "As in Flink, it is a list of quantified variables."
         )

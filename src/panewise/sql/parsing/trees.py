@@ -186,7 +186,7 @@ class Trees:
         tested, query = self.term(node.this), self.table(node.expression.this)
         if comparison == "=":
             return Term("IN QUERY", (tested,), query, tested.place)
-        return Term("ANY", (tested, Term("WORD", value=comparison)), query, tested.place)
+        return Term("ANY QUERY", (tested, Term("WORD", value=comparison)), query, tested.place)
 
     def _over(self, node: exp.Expr) -> list[Term]:
         self._only(node, "this", "partition_by", "order", "spec", "alias", "over")

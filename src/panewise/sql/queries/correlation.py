@@ -7,10 +7,22 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from panewise.expr.expression import split_path
-from panewise.sql.parsing.syntax import Aliased, Joined, Select, Sorted, Table, Term, all_of, call, column, conjuncts
+from panewise.sql.parsing.syntax import (
+    NOTHING,
+    Aliased,
+    Joined,
+    Select,
+    Sorted,
+    Table,
+    Term,
+    all_of,
+    call,
+    column,
+    conjuncts,
+)
 from panewise.sql.queries.aggregates import has_aggregate
 from panewise.sql.queries.lateral import decorrelated
-from panewise.sql.queries.subqueries import SUBQUERIES, aliases_of, has_subquery
+from panewise.sql.queries.subqueries import SUBQUERIES, aliases_of, has_subquery, only_item
 
 # The case-folded names of each table's columns, by its alias. None if only its rows will tell.
 Columns = Callable[[Table], dict[str, list[str] | None]]
@@ -73,7 +85,12 @@ def _ungrouped(term: Term, outer: Table) -> Term:
     aliases = tuple(alias for alias in aliases_of(outer) if alias not in aliases_of(select.table))
     if not any(part.op == "COLUMN" and split_path(part, aliases)[0] for part in select.where.walk()):
         return term
-    if not select.group and any(has_aggregate(item) for item, _ in select.items):  # it has one row
+    if select.having and not select.group and term.op in ("EXISTS", "SUBQUERY"):  # it has one row, or none
+        shown = Term("BOOLEAN", value=True) if term.op == "EXISTS" else only_item(select, term)
+        item = call("CASE", select.having, shown, NOTHING)
+        value = Term("SUBQUERY", (), replace(select, items=((item, None),), having=None), place)
+        return call("IS TRUE", value) if term.op == "EXISTS" else value
+    if not select.group and not select.having and any(has_aggregate(item) for item, _ in select.items):  # it has one
         return call("=", term.args[0], Term("SUBQUERY", (), query, place)) if term.op == "IN QUERY" else term
     if select is query and not select.group:
         return term

@@ -24,7 +24,7 @@ from panewise.sql.parsing.syntax import (
 from panewise.sql.queries.aggregates import has_aggregate, is_aggregate
 from panewise.sql.queries.selecting import named_items
 
-SUBQUERIES = ("SUBQUERY", "EXISTS", "IN QUERY", "ANY")
+SUBQUERIES = ("SUBQUERY", "EXISTS", "IN QUERY", "ANY QUERY")
 _COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 _COUNT = call("COUNT", Term("STAR"))
 
@@ -182,7 +182,7 @@ class _Joins:
     def _among(self, term: Term) -> Term:
         """IN; or ANY with another comparison than =, which holds if it does for the least or the greatest value."""
         query, tested = correlatable(term), term.args[0].rewritten(self.value)
-        item, ends = only_item(query, term), ["MIN", "MAX"] if term.op == "ANY" else []
+        item, ends = only_item(query, term), ["MIN", "MAX"] if term.op == "ANY QUERY" else []
         rows, known, *extremes = self._join(query, [_COUNT, *(call(name, item) for name in ["COUNT", *ends])])
         if extremes:
             found = call("OR", *(call(term.args[1].value, tested, extreme) for extreme in extremes))
