@@ -2,6 +2,8 @@
 
 import json
 import random
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -372,6 +374,69 @@ def test_an_odd_value_in_a_condition_costs_only_its_row(size):
 def test_what_is_within_a_column_is_read_by_its_use(query, wrap, size):
     values = list(map(wrap, [1, "2.5", "free", "n/a"]))
     assert pushed(f"{query} {BY_HOUR}", values, size) == ([3.5], [wrap("free")])
+
+
+def arriving(query, values, way):
+    """As `pushed`, for rows that come in any way."""
+    if isinstance(way, int):
+        return pushed(query, values, way)
+    rejects, rows = [], [{"ts": T0, "v": value} for value in values]
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
+
+        def send():
+            with server.accept()[0] as connection:
+                connection.sendall("".join(json.dumps(row) + "\n" for row in rows).encode())
+
+        source = iter(rows)
+        if way == "socket":
+            source = f"tcp://127.0.0.1:{server.getsockname()[1]}?format=jsonl"
+            pool.submit(send)
+        results = rows_of(sql(query, t=read(source, time="ts", watermark="0s")), rejects=rejects.append)
+    return [next(iter(row.values())) for row in results], [reject.row["v"] for reject in rejects]
+
+
+WAYS = pytest.mark.parametrize("way", [1, 9, "generator", "socket"])
+
+
+@WAYS
+@pytest.mark.parametrize(
+    ("query", "good", "odd", "result"),
+    [
+        ("SELECT v.b FROM t", {"b": 1}, "", 1),
+        ("SELECT w.b FROM (SELECT v AS w FROM t)", {"b": 1}, 7, 1),
+        ("SELECT v.b.c FROM t", {"b": {"c": 1}}, {"b": "x"}, 1),
+        ("SELECT v['b'] FROM t", {"b": 1}, ["x"], 1),
+        ("SELECT v[1] FROM t", [1], "", 1),
+        ("SELECT v[1].b FROM t", [{"b": 1}], ["x"], 1),
+        ("SELECT x FROM t CROSS JOIN UNNEST(v) AS u (x)", [1], True, 1),
+        ("SELECT v * 2 FROM t", 3, True, 6),
+        ("SELECT v.b * 2 FROM t", {"b": 3}, {"b": False}, 6),
+        ("SELECT v FROM t WHERE v > 2", 3, True, 3),
+    ],
+)
+def test_a_value_of_the_wrong_kind_costs_only_its_row_wherever_it_comes(query, good, odd, result, way):
+    for values in ([odd, good, good], [good, odd, good]):
+        assert arriving(query, values, way) == ([result] * 2, [odd])
+    with pytest.raises(InputError, match=r"can use none of its rows.*(not an? (object|array|number))"):
+        arriving(query, [odd, odd], way)
+
+
+@WAYS
+def test_the_first_rows_decide_between_booleans_and_numbers(way):
+    flags = [False, True, 7, False, "x"]
+    assert arriving(f"SELECT MAX(v) FROM {HOURS} {BY_HOUR}", flags, way) == ([True], [7, "x"])
+    assert arriving("SELECT v > (v IS NULL) FROM t", flags, way)[1] == [7, "x"]
+    assert arriving(f"SELECT MIN(v) FROM {HOURS} {BY_HOUR}", [True, 3, 4], way) == ([3], [True])
+    assert arriving(f"SELECT SUM(v) FROM {HOURS} {BY_HOUR}", [True, 3, 4], way) == ([7], [True])
+    assert arriving(f"SELECT SUM(v) FROM {HOURS} {BY_HOUR}", [True, False, True], way) == ([2], [])
+
+
+def test_a_column_need_not_be_an_object_for_the_sake_of_its_namesake():
+    rows = [{"k": 1, "v": "x"}, {"k": 1, "v": "y", "v.b": 2}]
+    assert rows_of(sql("SELECT v, `v.b` AS b FROM t", t=rows)) == [{"v": "x", "b": None}, {"v": "y", "b": 2}]
+    assert rows_of(read(rows).select("v", b="v.b")) == [{"v": "x", "b": None}, {"v": "y", "b": 2}]
+    for value, taken in [({"b": 5}, "v.b"), ([5], "v[1]")]:
+        assert rows_of(read([{"k": 1, "v": value}]).join(read(rows[:1]), on="k").select(b=taken)) == [{"b": 5}]
 
 
 def test_a_word_before_compared_json_numbers_is_named(saved, block):

@@ -31,6 +31,7 @@ def _both(one: TypeHint, other: TypeHint) -> TypeHint:
 
 
 ITEMS = "[]"  # in a dotted name, the items of an array. Their fields follow the array's name directly
+MEMBERS = "{}"  # ends the dotted name of a column whose fields are read, since a name may have dots of its own
 
 
 class ColumnName(NamedTuple):
@@ -56,7 +57,7 @@ class RequiredColumns:
 
     def without(self, names: Iterable[str]) -> "RequiredColumns":
         """What is left to ask of the input of a step that makes these columns."""
-        made = {name.casefold() for name in names}
+        made = {name.casefold() + ending for name in names for ending in ("", f".{MEMBERS}")}
         hints = {column: hint for column, hint in self.hints.items() if column.name.casefold() not in made}
         return RequiredColumns(hints, self.rest)
 
@@ -87,7 +88,7 @@ class RequiredColumns:
 
     def has_members(self, name: str) -> bool:
         """Whether a field within this column is read."""
-        return any(used.startswith(f"{name.casefold()}.") and not used.endswith(ITEMS) for used in self.uses)
+        return f"{name.casefold()}.{MEMBERS}" in self.uses
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
         return RequiredColumns(self.hints, self.rest or other.rest).using(other.hints.items())

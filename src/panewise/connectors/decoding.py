@@ -142,7 +142,8 @@ class Decoder:
         self, prepared: Prepared, notice: Callable[[str], None], tentative: bool
     ) -> tuple[list[pa.Array], dict[int, str]]:
         """The columns, and why rows are unreadable."""
-        parsed, drafts, findings = prepared.parsed, self._decided(prepared).drafts, Findings(notice, {}, tentative)
+        parsed, drafts = prepared.parsed, self._decided(prepared).drafts
+        findings = Findings(notice, {}, tentative, self.read)
         if self._declared is not None and self._source.open_ended:
             spelled = self._spellings.of(parsed.rows.schema.names)
             drafts = {spelled[name]: draft for name, draft in drafts.items() if name in spelled}
@@ -219,7 +220,7 @@ class Decoder:
             return self._readers.setdefault(
                 name, DeclaredReader(name, self._declared.field(name).type, self._inference)
             )
-        return self._readers.setdefault(name, self._inference.reader(name, use))
+        return self._readers.setdefault(name, self._inference.reader(name, use, beside or self._names))
 
     def _take_names(self, names: list[str]) -> None:
         """If a needed name is not among these, all are kept, so that an error can list them."""

@@ -67,7 +67,7 @@ def _steady_rows(type_after: Callable[[int], pa.DataType], count: int, *, votes:
         while type_after(high) == kind:  # most changes come early
             low, high = high, min(2 * high, count)
         rows = bisect_left(range(high), True, low, key=lambda each: type_after(each) != kind)
-        if votes and (is_text(kind) or is_text(type_after(rows))):
+        if votes and (kind != pa.bool_() or rows == 2) and (is_text(kind) or is_text(type_after(rows))):
             break
         if _changes_values(kind, type_after(rows)):
             return rows - 1

@@ -12,6 +12,7 @@ from panewise.columns.types import is_list, is_number, is_text
 from panewise.expr.casts import cast
 from panewise.expr.datatypes import (
     BIGINT,
+    BOOLEAN,
     DIGITS,
     DOUBLE,
     MOST_DIGITS,
@@ -22,7 +23,8 @@ from panewise.expr.datatypes import (
     is_moment,
     type_name,
 )
-from panewise.expr.tree import Expr, constant, like
+from panewise.expr.tree import Expr, called, constant, like
+from panewise.expr.vectors import Vector, nulls
 
 _INTEGER_DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}
 _OFFSET = r":\d\d(\.\d*)? ?(Z|[-+]\d\d(:?\d\d)?)$"
@@ -74,8 +76,22 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
     return None
 
 
+def awaiting_numbers(value: Expr) -> Expr:
+    """A column of booleans that nobody declared may yet hold numbers. Where one is needed, only its rows fail."""
+    if value.type != BOOLEAN or value.declared is not False or value.term.op not in ("COLUMN", "ITEM"):
+        return value
+
+    def compute(flags: Vector) -> Vector:
+        failed = flags.failing(flags.present, lambda row: f"{value.term} is {flags.item(row)}, which is not a number")
+        return nulls(BIGINT, flags.length).after(failed)
+
+    return like(called(BIGINT, compute, value), value)
+
+
 def loosened(values: Sequence[Expr]) -> list[Expr]:
     """An integer column that nobody declared may yet hold fractions, so a constant such as 1.5 meets it as a DOUBLE."""
+    if any(is_number(value.type) for value in values):
+        values = list(map(awaiting_numbers, values))
     if not any(value.declared is False and types.is_integer(value.type) for value in values):
         return list(values)
     return [

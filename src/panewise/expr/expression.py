@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from panewise.columns.required import ITEMS, ColumnName, TypeHint
+from panewise.columns.required import ITEMS, MEMBERS, ColumnName, TypeHint
 from panewise.columns.schema import Field
 from panewise.columns.scope import Scope
 from panewise.errors import UnknownColumn, UsageError
@@ -85,13 +85,24 @@ class Formula(Expression):
             if term.op == "COLUMN":
                 table, path = split_path(term, self.dialect.tables)
                 yield ColumnName(path[0], table), use if len(path) == 1 else TypeHint.VALUE
+                for depth in range(1, len(path)):
+                    yield ColumnName(".".join([*path[:depth], MEMBERS]), table), TypeHint.VALUE
                 if len(path) > 1:
                     yield ColumnName(".".join(path), table), use
             elif term.args:
+                if term.op == "ITEM" and term.args[1].op == "TEXT":
+                    yield from replace(self, term=term.args[0]).uses_within(MEMBERS, TypeHint.VALUE)
                 if term.op == "ITEM" and use != TypeHint.VALUE:
                     whole, key = term.args
                     yield from replace(self, term=whole).uses_within(key.value if key.op == "TEXT" else ITEMS, use)
                 pending += zip(term.args, argument_uses(term, use), strict=True)
+
+    def uses_within(self, member: str, use: TypeHint) -> list[tuple[ColumnName, TypeHint]]:
+        if self.term.op != "ITEM":
+            return super().uses_within(member, use)
+        whole, key = self.term.args
+        step = key.value if key.op == "TEXT" else ITEMS
+        return replace(self, term=whole).uses_within(f"{step}.{member}", use)
 
     @property
     def name(self) -> str | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from panewise.columns.required import ITEMS, ColumnName, RequiredColumns, TypeHint
+from panewise.columns.required import ITEMS, MEMBERS, ColumnName, RequiredColumns, TypeHint
 from panewise.expr.expression import Formula
 from panewise.operators.join.caching import Caching
 from panewise.plan.assign import Whole
@@ -59,6 +59,9 @@ class Join(Node):
         renamed = [(name, hint if side else TypeHint.VALUE) for name, hint in clashing.items()]
         lefts = set(map(ColumnName, clashing if side and joining.shared is not None else ()))
         uses = [(used, hint) for used, hint in after.hints.items() if used not in lefts]
+        if side and joining.shared is not None:  # what is taken apart may be a left column of the same name
+            uses = [(used, TypeHint.VALUE if hint == TypeHint.ARRAY else hint) for used, hint in uses]
+            uses = [(used, hint) for used, hint in uses if not used.name.endswith(MEMBERS)]
         conditions = filter(None, (joining.on, joining.implied))
         uses += [use for condition in conditions for use in condition.uses(TypeHint.KEY)]
         own = [(used, hint) for used, hint in uses if joining.side_of(used.qualifier) in (side, None)]

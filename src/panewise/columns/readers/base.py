@@ -50,6 +50,7 @@ class Findings:
     notice: Callable[[str], None]
     faults: dict[int, str] = field(default_factory=dict)  # the first cause for each unreadable row
     tentative: bool = False  # whether the job can still start again, should `Reader.reconsider` change a type
+    earlier: int = 0  # how many rows the input gave before this piece
 
 
 def within_limit(known: list[str], columns: Mapping[str, pa.Array], findings: Findings) -> list[str]:

@@ -1,5 +1,6 @@
 """Choosing the reader for a column whose type is not declared."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -23,7 +24,8 @@ class Inference:
     time_format: str | None
     loose: bool  # whether the input has no schema, so that a number may stand where text is meant
 
-    def reader(self, name: str, use: TypeHint) -> Reader:
+    def reader(self, name: str, use: TypeHint, beside: Iterable[str] = ()) -> Reader:
+        """`beside` has the other columns' names. One that is spelled as a field of this column may be what is meant."""
         if use == TypeHint.TIME:
             return TemporalReader(name, self.zone, self.time_unit, self.time_format)
         if use in (TypeHint.EXACT, TypeHint.DIGITS):
@@ -35,6 +37,8 @@ class Inference:
         if use == TypeHint.ARRAY:
             return ValueReader(name, TypeHint.VALUE, self, shape=list)
         if use == TypeHint.VALUE and self.required.has_members(name):
+            if any(other.casefold().startswith(f"{name.casefold()}.") for other in beside):
+                return ValueReader(name, use, self)
             return ValueReader(name, use, self, shape=dict)
         return ValueReader(name, use, self)
 

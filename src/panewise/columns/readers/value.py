@@ -58,7 +58,7 @@ class ValueReader(Reader):
         self._use, self._inference, self._nests = use, inference, nests and use == TypeHint.VALUE
         self._kind = _NULL
         self._steady: pa.Field | None = None  # a field whose columns are known to need nothing done
-        self._doubtful: pa.Field | None = None  # how numbers were written in a compared column that began as text
+        self._doubtful: pa.Field | None = None  # under which to read again first values that may have misled it
 
     def state(self) -> dict[str, Any]:
         kind = schema_text(pa.schema([("", self._kind)]))
@@ -82,7 +82,8 @@ class ValueReader(Reader):
         """Items may be objects whatever their use, since UNNEST takes an object with one field for that field."""
         reader = self._inference.reader(self.name, use if use in (TypeHint.NUMBER, TypeHint.KEY) else TypeHint.VALUE)
         assert isinstance(reader, ValueReader)
-        reader._nests, reader._wanted_shape = True, None
+        of_objects = self._inference.required.has_members(f"{self.name}.{ITEMS}")
+        reader._nests, reader._wanted_shape = True, dict if of_objects else None
         return reader
 
     def draft(self, field: pa.Field, column: pa.Array) -> Draft:
@@ -113,6 +114,9 @@ class ValueReader(Reader):
         return column
 
     def reconsider(self, columns: Iterable[pa.Array]) -> pa.Field | None:
+        if self._doubtful is not None and self._doubtful.type == _BOOL:
+            stray, self._doubtful = self._doubtful, None
+            return stray
         if self._doubtful is None or self._kind != TEXT:
             return None
         if not self._are_numbers(Draft(self._doubtful, pa.concat_arrays([cast(column, TEXT) for column in columns]))):
@@ -207,6 +211,8 @@ class ValueReader(Reader):
         if use != TypeHint.TEXT and self._kind != TEXT:
             if mark == BARE and self._kind in (_NULL, _BOOL) and (flags := flags_of(column)) is not None:
                 return flags
+            if use == TypeHint.ORDER and self._kind == _BOOL and findings.earlier > 1:
+                return self._flags_only(draft, findings)
             if use == TypeHint.NUMBER or (use == TypeHint.ORDER and is_number(self._kind)):
                 return self._numbers(draft, findings, widen=self._kind == _FLOAT)
             may_be = mark == BARE or (mark == MIXED and use == TypeHint.ORDER)
@@ -220,6 +226,14 @@ class ValueReader(Reader):
                 if numbers.type != _NULL or self._kind != _NULL or use == TypeHint.ORDER:
                     return numbers
         return self._as_text(column, mark)
+
+    def _flags_only(self, draft: Draft, findings: Findings) -> pa.Array:
+        import pyarrow.compute as pc
+
+        found = pc.index_in(draft.column, value_set=_FLAGS)
+        indices, known = values_of(found, np.int32), valid_of(found)
+        self._refuse(draft, valid_of(draft.column) & ~known, "is not true or false, as earlier values are", findings)
+        return column_of(indices < len(_TRUE), valid=known & (indices < len(_FLAGS) - 1))
 
     def _as_text(self, column: pa.Array, mark: bytes | None) -> pa.Array:
         use = self._use
@@ -241,8 +255,8 @@ class ValueReader(Reader):
         if column.null_count == len(column):
             return pa.nulls(len(column), known)
         both = None if TEXT in (known, kind) else wider(known, kind)
-        if known == _BOOL and is_number(kind) and self._use != TypeHint.VALUE:
-            both = kind
+        if known == _BOOL and is_number(kind) and self._gives_way(findings):
+            both, self._doubtful = kind, pa.field(self.name, _BOOL) if findings.earlier == 1 else None
         elif known == TEXT or (
             self._use in (TypeHint.VALUE, TypeHint.TEXT) and (not both or (both == _FLOAT and self.learnt.get("long")))
         ):
@@ -264,7 +278,13 @@ class ValueReader(Reader):
         self._kind = both
         return cast(column, both)
 
+    def _gives_way(self, findings: Findings) -> bool:
+        """Whether the booleans so far were strays among numbers. In a compared column, only the first row can be."""
+        return findings.earlier <= 1 if self._use == TypeHint.ORDER else self._use != TypeHint.VALUE
+
     def _starts_nested(self, draft: Draft) -> bool:
+        if self._wanted_shape and self._inference.loose and not pa.types.is_map(draft.column.type):
+            return True
         if written(draft.field) != MIXED or draft.column.null_count == len(draft.column):
             return _shape(draft.column.type) is not None
         return bool(draft.column[int(valid_of(draft.column).argmax())].as_py()[0] in "[{")

@@ -15,7 +15,7 @@ from panewise.columns.arrays import AnyArray, Floats
 from panewise.columns.types import is_number
 from panewise.expr import exact
 from panewise.expr.casts import cast
-from panewise.expr.coercion import common_type, decimal, digits_of, loosened
+from panewise.expr.coercion import awaiting_numbers, common_type, decimal, digits_of, loosened
 from panewise.expr.datatypes import BIGINT, DOUBLE, FLOAT, INT, NULL, TEXT, is_exact, is_interval, type_name
 from panewise.expr.functions.registry import CallSite, function, template, whole_constant
 from panewise.expr.functions.times import rounded_time, time_arithmetic
@@ -59,6 +59,7 @@ def _constant(call: CallSite) -> Expr:
 
 
 def number_of(value: Expr) -> Expr:
+    value = awaiting_numbers(value)
     if value.type == TEXT:
         return cast(value, DOUBLE)
     if not is_number(value.type):
