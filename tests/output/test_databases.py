@@ -186,6 +186,19 @@ def test_an_upsert_changes_only_the_columns_that_it_writes(database, constraint)
         assert database.rows() == sorted((key + rest for key, rest in expected.items()), key=repr)
 
 
+@pytest.mark.parametrize("constraint", ["", ", UNIQUE (k)"])
+@pytest.mark.parametrize("key", ["b", "c", None])
+def test_an_upsert_never_takes_the_row_of_another_key(database, constraint, key):
+    database.query(
+        f"CREATE TABLE {database.table} (k varchar(9), mail varchar(9), n integer, UNIQUE (mail){constraint})"
+    )
+    sink = jdbc(database, ["k"])
+    deliver(sink, *({"k": ["a", "b"], "mail": ["x", "y"], "n": [n, n]} for n in (0, 1)))
+    with pytest.raises(PanewiseError, match=r"(?i)(unique|duplicate).*mail"):
+        deliver(sink, {"k": ["d", key], "mail": ["z", "x"], "n": [2, 2]}, job="other")
+    assert database.rows() == [("a", "x", 1), ("b", "y", 1)]
+
+
 def test_an_upsert_of_keys_alone_adds_the_missing_ones(database):
     database.query(f"CREATE TABLE {database.table} (k varchar(9) PRIMARY KEY, note text)")
     database.query(f"INSERT INTO {database.table} VALUES ('a', 'mine')")

@@ -40,6 +40,7 @@ _TYPES = (
 )
 _INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint", "bit", "year")
 _DENIED = (1044, 1142, 1143)
+_OUT_OF_RANGE = 1690
 _STATEMENT_ROWS, _STATEMENT_BYTES = 500, 1 << 20
 
 
@@ -301,12 +302,10 @@ class _MysqlWriter(TableWriter):
         others = [name for name in rows.schema.names if name not in key]
         table, rows = self._relation, rows.select([*key, *others])
         names = list(map(quoted, rows.schema.names))
-        # Another job may insert a key that this one has just found absent.
-        or_update = " ON DUPLICATE KEY UPDATE " + ", ".join(f"{table}.{name} = VALUES({name})" for name in names)
         if any(set(unique) == set(key) for unique in self.unique_keys(list(key))) and not any(
             rows[name].null_count for name in key
         ):
-            self._insert(rows, or_update)
+            self._insert_or_update(key, rows)
             return
         same, values = self._same(key), [f"new.c{at}" for at in range(len(names))]
         changes = ", ".join([f"old.{name} = {value}" for name, value in zip(names, values, strict=True)][len(key) :])
@@ -316,7 +315,28 @@ class _MysqlWriter(TableWriter):
             if found and others:
                 self._execute(f"UPDATE {new} JOIN {table} AS old ON {same} SET {changes}")
             absent[found] = False
-        self._insert(rows.filter(column_of(absent)), or_update)
+        # Another job may insert a key that this one has just found absent.
+        self._insert_or_update(key, rows.filter(column_of(absent)))
+
+    def _insert_or_update(self, key: tuple[str, ...], rows: pa.RecordBatch) -> None:
+        """The server updates the row that clashes on any unique index, which may be that of another key.
+
+        A statement cannot raise an error of its own, so for such a row it overflows the largest integer, ~0.
+        """
+        table, (first, *others) = self._relation, map(quoted, rows.schema.names)
+        same = " AND ".join(f"{table}.{name} <=> VALUES({name})" for name in map(quoted, key)) or "true"
+        changes = [f"{table}.{first} = IF(~0 + (NOT ({same})), VALUES({first}), NULL)"]
+        changes += [f"{table}.{name} = VALUES({name})" for name in others]
+        try:
+            self._insert(rows, f" ON DUPLICATE KEY UPDATE {', '.join(changes)}")
+        except mysql.client().Error as error:
+            if error.args[0] != _OUT_OF_RANGE or "~" not in error.args[-1]:
+                raise
+            indexes = " or ".join(f"({', '.join(unique)})" for unique in self._unique)
+            raise OutputError(
+                f"Cannot write to {self.sink}: a result would duplicate a row that has another ({', '.join(key)}), in "
+                f"the unique index on {indexes}. Delete that row, or drop the index that the results do not obey."
+            ) from None
 
     def insert(self, rows: pa.RecordBatch) -> None:
         self._insert(rows, "")
