@@ -111,6 +111,21 @@ def test_javas_settings(kafka, caplog):
         list(sql(ddl.replace("linger.sm", "ssl.misspelt") + "SELECT * FROM t"))
 
 
+@pytest.mark.parametrize(
+    "java",
+    [
+        {"retry.backoff.ms": 0, "connections.max.idle.ms": -1, "fetch.max.bytes": 1},
+        {"fetch.max.bytes": 1, "max.request.size": 5_000_000, "reconnect.backoff.ms": 5000, "fetch.min.bytes": 0},
+        dict.fromkeys(["fetch.max.bytes", "max.partition.fetch.bytes", "max.request.size"], 2**31 - 1),
+    ],
+)
+def test_values_that_only_javas_client_takes(kafka, java):
+    options = ", ".join(f"'properties.{name}' = '{value}'" for name, value in java.items())
+    ddl = table(kafka, "t", kafka.topic(), "n INT", f"'format' = 'json', {BOUNDED}, {options}")
+    sql(ddl + "INSERT INTO t VALUES (1), (2)").write()
+    assert sorted(tuples(sql(ddl + "SELECT * FROM t"))) == [(1,), (2,)]
+
+
 def test_a_pattern_leaves_out_the_brokers_own_topics(kafka):
     read([{"n": 1}]).write(kafka.url(topic := kafka.topic()))  # which makes those of offsets and transactions
     assert list(read(kafka.url(""), pattern=f"__.*|{topic}", end="latest")) == [{"n": 1}]

@@ -21,6 +21,22 @@ _UNUSED = (
     *("register.consumer.metrics", "register.producer.metrics", "flink.disable-metrics", "zookeeper.connect"),
     *("ssl.protocol", "ssl.enabled.protocols", "ssl.truststore.type", "ssl.truststore.password", "ssl.keystore.type"),
 )
+# These only tune the client, and Java's takes a wider range of them. The nearest value that librdkafka takes will do.
+_RANGES = {
+    **dict.fromkeys(("retry.backoff.ms", "retry.backoff.max.ms"), (1, 300_000)),
+    **dict.fromkeys(("reconnect.backoff.ms", "reconnect.backoff.max.ms"), (0, 3_600_000)),
+    "connections.max.idle.ms": (0, 2**31 - 1),  # never is 0 here, and -1 in Java
+    "socket.connection.setup.timeout.ms": (1000, 2**31 - 1),
+    "request.timeout.ms": (1, 900_000),
+    "metadata.max.age.ms": (1, 86_400_000),
+    "linger.ms": (0, 900_000),
+    "batch.size": (1, 2**31 - 1),
+    "message.max.bytes": (1000, 10**9),
+    "fetch.wait.max.ms": (0, 300_000),
+    "fetch.min.bytes": (1, 10**8),
+    "fetch.max.bytes": (0, 2**31 - 513),
+    "max.partition.fetch.bytes": (1, 10**9),
+}
 
 
 def translated(java: dict[str, str]) -> dict[str, str]:
@@ -47,7 +63,21 @@ def translated(java: dict[str, str]) -> dict[str, str]:
     if (reset := java.pop("auto.offset.reset", "none").lower()) != "none":
         java["auto.offset.reset"] = reset
     settings = {_NAMES.get(name, name): value for name, value in java.items() if name not in _UNUSED}
-    return {name: value for name, value in settings.items() if _is_kept(name)}
+    return {name: value for name, value in (settings | _in_range(settings)).items() if _is_kept(name)}
+
+
+def _in_range(settings: dict[str, str]) -> dict[str, str]:
+    numbers = {
+        name: min(max(int(settings[name]), low), high)
+        for name, (low, high) in _RANGES.items()
+        if re.fullmatch(r"\s*[-+]?\d{1,19}\s*", settings.get(name, ""))
+    }
+    if "fetch.max.bytes" in numbers:  # in Java too, a fetch may exceed it to hold one message
+        numbers["fetch.max.bytes"] = max(numbers["fetch.max.bytes"], numbers.get("message.max.bytes", 1_000_000))
+    if numbers.keys() & {"reconnect.backoff.ms", "reconnect.backoff.max.ms"}:
+        first_ms = numbers.get("reconnect.backoff.ms", 100)
+        numbers["reconnect.backoff.max.ms"] = max(numbers.get("reconnect.backoff.max.ms", 0), first_ms)
+    return {name: str(number) for name, number in numbers.items()}
 
 
 def _is_kept(name: str) -> bool:
