@@ -110,6 +110,25 @@ def test_values_stay_inside_their_folders(tmp_path):
     assert [row["k"] for row in sorted(read(tmp_path), key=lambda row: row["n"])] == keys
 
 
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_a_value_too_long_for_a_name_is_kept_whole(tmp_path, format):
+    keys = ["a", "x" * 253, "x" * 254, "x" * 5000, "成" * 100, "/" * 100, "a\r\n" * 99, "%7E", "b"]
+    given, notices = [{"ts": 1_773_478_800, "k": k, "j": k, "n": n} for n, k in enumerate(keys)], []
+    events = read(iter(given), time="ts", watermark="0s").select("k", "j", "n")
+    events.configure(notice=notices.append).write(f"{tmp_path}/", format, partition_by=["k", "j"])
+    assert len(list(tmp_path.iterdir())) == len(keys) and (tmp_path / f"k={keys[1]}").exists()
+    assert sorted((row["n"], row["k"], row["j"]) for row in read(tmp_path)) == [(n, k, k) for n, k in enumerate(keys)]
+    assert any("too long for a folder's name" in notice for notice in notices)
+
+
+def test_a_partition_that_is_no_time_does_not_stop_a_live_job(tmp_path):
+    days, notices = ["soon", "x" * 300, "2026-03-13"], []
+    events = read(iter([{"ts": 1_773_478_800, "day": day} for day in days]), time="ts", watermark="0s")
+    events.configure(notice=notices.append).write(f"{tmp_path}/", partition_by="day", partition_time="$day")
+    assert sorted(row["day"] for row in read(tmp_path)) == sorted(days)
+    assert any("has the time 'soon'" in notice for notice in notices)
+
+
 def declared(folder, more=""):
     return f"""CREATE TABLE p (dt STRING, n INT, `hour` STRING) PARTITIONED BY (dt, `hour`) WITH (
         'connector' = 'filesystem', 'path' = 'file://{folder}', 'format' = 'csv',

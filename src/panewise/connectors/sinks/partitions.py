@@ -1,5 +1,6 @@
 """Partitions of a folder, named `day=2026-03-14/hour=09` as Hive names them, and when each is complete."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,13 +15,24 @@ from panewise.columns.arrays import column_of
 from panewise.columns.schema import find
 from panewise.connectors.encoders.value_text import text_of
 from panewise.connectors.sinks.changes import group_numbers
+from panewise.connectors.sources.folder_columns import SHORTENED
 from panewise.errors import OutputError, UsageError
 
 _SPECIAL = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{}\[\]^]""")
+_NAME_BYTES = 255
 
 
 def _escaped(text: str) -> str:
     return _SPECIAL.sub(lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def _folder_name(column: str, value: str) -> str:
+    """One that would be too long ends in a hash of the value instead."""
+    name = f"{_escaped(column)}={_escaped(value)}"
+    if len(name.encode()) <= _NAME_BYTES:
+        return name
+    start = name.encode()[: _NAME_BYTES - 55].decode(errors="ignore")
+    return re.sub("%.?$", "", start) + SHORTENED + hashlib.sha256(value.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -45,10 +57,10 @@ class Partitioning:
         if "$" in self._filled(dict.fromkeys(self.columns, "")):
             raise UsageError(f"The partition's time {self.time!r} may use only the columns {', '.join(self.columns)}.")
 
-    def split(self, rows: pa.RecordBatch) -> Iterator[tuple[str, pa.RecordBatch]]:
-        """The rows of each partition, without its columns, and its folder."""
+    def split(self, rows: pa.RecordBatch) -> Iterator[tuple[str, list[str], pa.RecordBatch]]:
+        """The folder of each partition, its values, and its rows without those columns."""
         if not self.columns:
-            yield "", rows
+            yield "", [], rows
             return
         names = [find(rows.schema, name).name for name in self.columns]
         if len(names) == rows.num_columns:
@@ -59,8 +71,8 @@ class Partitioning:
         firsts = column_of(np.array([group[0] for group in groups], np.int64))
         values = zip(*(text_of(rows[name].take(firsts), "SQL").to_pylist() for name in names), strict=True)
         for group, own in zip(groups, values, strict=True):
-            folders = (f"{_escaped(n)}={_escaped(value or self.null)}" for n, value in zip(names, own, strict=True))
-            yield "/".join(folders), rows.drop_columns(names).take(column_of(group))
+            texts = [value or self.null for value in own]
+            yield "/".join(map(_folder_name, names, texts)), texts, rows.drop_columns(names).take(column_of(group))
 
     def _filled(self, values: dict[str, str]) -> str:
         """As in Flink, a name may run straight into the text after it: $day$hour, or $dayT00:00."""

@@ -24,6 +24,7 @@ from panewise.connectors.sinks.changes import check_declared
 from panewise.connectors.sinks.files import Draft, discard, explained, tag_of
 from panewise.connectors.sinks.journal import Journal
 from panewise.connectors.sinks.partitions import Partitioning
+from panewise.connectors.sources.folder_columns import SHORTENED, VALUE_FILE
 from panewise.errors import OutputError
 from panewise.plan.endpoints import Delivery, PlanProperties, Sink, StagingWriter, Writer
 from panewise.windows.durations import millis
@@ -110,7 +111,7 @@ class _PartsWriter(StagingWriter):
 
     def __init__(self, sink: PartsSink, delivery: Delivery) -> None:
         self._sink, self._folder, self._partitioning = sink, sink.folder.absolute(), sink.partitioning
-        self._tag, self._notice = tag_of(delivery.job_id), delivery.control.notice
+        self._tag, self._notice, self._live = tag_of(delivery.job_id), delivery.control.notice, delivery.live
         self._journal = journal = Journal(delivery.folder)
         self._drafts: dict[str, Draft] = {}  # by partition, the last used last
         self._complete: list[tuple[str, str]] = []  # the hidden and final names of those that the next seal lists
@@ -155,14 +156,29 @@ class _PartsWriter(StagingWriter):
         with explained(self._sink):
             for batch in filter(len, results):
                 self._staging = True
-                for partition, rows in self._partitioning.split(batch):
+                for partition, values, rows in self._partitioning.split(batch):
+                    if SHORTENED in partition:
+                        self._keep_long_values(partition, values)
                     self._write(epoch, partition, rows)
+
+    def _keep_long_values(self, partition: str, values: list[str]) -> None:
+        folder = self._folder
+        for name, value in zip(partition.split("/"), values, strict=True):
+            folder /= name
+            if SHORTENED in name and not (whole := folder / VALUE_FILE).exists():
+                folder.mkdir(parents=True, exist_ok=True)
+                (draft := folder / f".value-{self._tag}.tmp").write_bytes(value.encode())
+                self._journal.sync(draft)
+                disk.rename(draft, whole)
+                self._notice(
+                    f"A partition's value is too long for a folder's name, which is cut. It is whole in {whole}."
+                )
 
     def _write(self, epoch: int, partition: str, rows: pa.RecordBatch) -> None:
         rolling, now_ms = self._sink.rolling, _now_ms()
         if self._partitioning.success_file and partition not in self._waiting:
             if self._partitioning.time:
-                self._partitioning.time_of(partition)  # so that a mistake shows before any file is written
+                self._check_time(partition)
             self._waiting[partition] = now_ms
         row_bytes = max(rows.nbytes // len(rows), 1)
         while len(rows):
@@ -177,6 +193,15 @@ class _PartsWriter(StagingWriter):
             rows = rows.slice(min(count, len(rows)))
             if rolling and draft.size >= rolling.size:
                 self._roll(partition)
+
+    def _check_time(self, partition: str) -> None:
+        """So that a mistake shows before any file is written. One odd value must not stop a live job, though."""
+        try:
+            self._partitioning.time_of(partition)
+        except OutputError as error:
+            if not self._live:
+                raise
+            self._notice(f"A partition is written, but the watermark cannot complete it. {error}")
 
     def _draft(self, partition: str) -> Draft:
         draft, part = self._drafts.pop(partition, None), self._open[partition]
@@ -245,8 +270,10 @@ class _PartsWriter(StagingWriter):
     def _is_due(self, partition: str, since_ms: int, now_ms: int, watermark_ms: int) -> bool:
         if not self._partitioning.time:
             return now_ms >= since_ms + self._partitioning.delay_ms
-        start_ms = self._partitioning.time_of(partition)
-        return start_ms is not None and watermark_ms > start_ms + self._partitioning.delay_ms
+        with suppress(OutputError):  # it was reported at the partition's first row
+            start_ms = self._partitioning.time_of(partition)
+            return start_ms is not None and watermark_ms > start_ms + self._partitioning.delay_ms
+        return False
 
     def _conclude(self, rolled: Iterable[str], committed: Iterable[str]) -> None:
         """Between two epochs, publish the open parts of some partitions, and mark others as complete as well."""

@@ -25,6 +25,8 @@ from panewise.plan.endpoints import Parsed
 
 FILE_METADATA: dict[str, Callable[[str], str]] = {"file.path": os.path.abspath, "file.name": os.path.basename}
 _NULLS = ("__HIVE_DEFAULT_PARTITION__", "__DEFAULT_PARTITION__")
+SHORTENED = "%7E"  # marks a folder whose value is too long for its name. No other value is escaped so
+VALUE_FILE = "_VALUE"  # holds that value
 
 
 def root_of(pattern: str) -> str:
@@ -40,10 +42,13 @@ def with_folders(parse: Parse, path: str, options: Options, required: RequiredCo
         parse = partial(_parse, partial(_without, parse, set(facts)), facts, required)
     if (root := options.root) is None or "=" not in path:
         return parse
-    folders = (folder.partition("=") for folder in Path(os.path.relpath(path, root)).parts[:-1])
-    values = {
-        unquote(name): None if value in _NULLS else unquote(value) for name, is_, value in folders if name and is_
-    }
+    values: dict[str, str | None] = {}
+    for folder in reversed(Path(os.path.relpath(path, root)).parents):
+        name, is_, value = folder.name.partition("=")
+        if SHORTENED in value and (whole := root / folder / VALUE_FILE).exists():
+            values[unquote(name)] = whole.read_bytes().decode()
+        elif name and is_:
+            values[unquote(name)] = None if value in _NULLS else unquote(value)
     return partial(_parse, parse, values, required) if values else parse
 
 
