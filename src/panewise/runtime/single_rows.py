@@ -71,7 +71,7 @@ class SingleRows:
         # A compared column may have begun as text by mistake, and then the first rows are needed to start again.
         numeric = {field.name.casefold() for field in decoder.schema if field.type in (pa.int64(), pa.float64())}
         compared = {name for name, hint in required.uses.items() if hint == TypeHint.ORDER}
-        if compared <= numeric:
+        if compared <= numeric and decoder.read > 1:  # and one boolean may be a stray among numbers
             flow.end_opening()
         if not flow.is_opening():
             self._built_for, self._first = parts, self._after(scan, decoder.schema)
