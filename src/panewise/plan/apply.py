@@ -40,6 +40,10 @@ class Apply(Node):
         return Changes.PASSED
 
     @property
+    def sure_names(self) -> tuple[str, ...]:
+        return (*super().sure_names, *filter(None, [self.name])) if self._keeps_columns else ()
+
+    @property
     def open_ended(self) -> bool:
         return super().open_ended or not self._keeps_columns
 

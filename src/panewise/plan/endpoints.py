@@ -119,6 +119,10 @@ class Source(ABC):
         """The files that it would read now."""
         return ()
 
+    def first_names(self) -> Sequence[str]:
+        """The names in its header or first record, if they can be seen without waiting or using up any input."""
+        return ()
+
     @property
     def identity(self) -> str:
         """What it reads, wherever that is found. An edited job goes on from its position if this is the same."""

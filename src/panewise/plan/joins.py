@@ -1,5 +1,6 @@
 """Steps that put the columns of two tables side by side."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from panewise.columns.required import ITEMS, MEMBERS, ColumnName, RequiredColumns, TypeHint
@@ -50,15 +51,24 @@ class Join(Node):
         return None
 
     def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
-        """Each side is asked for what its aliases qualify, for bare names, and for what `name0` may stand for."""
+        return self.required_beside((), after, side)
+
+    def required_beside(self, left_names: Sequence[str], after: RequiredColumns, side: int) -> RequiredColumns:
+        """Each side is asked for what its aliases qualify, for bare names, and for what `name0` may stand for.
+
+        A bare name gives the right no hint if the left has it. `left_names` are those that the left's rows have shown.
+        """
         joining = self.joining
         if side and joining.kind in ("SEMI", "ANTI"):
             after = RequiredColumns()
         bare = [(used.name, hint) for used, hint in after.hints.items() if used.qualifier is None]
         clashing = {plain: hint for name, hint in bare if (plain := joining.before_renaming(name))}
         renamed = [(name, hint if side else TypeHint.VALUE) for name, hint in clashing.items()]
-        lefts = set(map(ColumnName, clashing if side and joining.shared is not None else ()))
-        uses = [(used, hint) for used, hint in after.hints.items() if used not in lefts]
+        seen = (*left_names, *(clashing if joining.shared is not None else ()))
+        uses = [
+            (used, TypeHint.VALUE if side and hint and self._is_left(used, seen) else hint)
+            for used, hint in after.hints.items()
+        ]
         if side and joining.shared is not None:  # what is taken apart may be a left column of the same name
             uses = [(used, TypeHint.VALUE if hint == TypeHint.ARRAY else hint) for used, hint in uses]
             uses = [(used, hint) for used, hint in uses if not used.name.endswith(MEMBERS)]
@@ -67,7 +77,20 @@ class Join(Node):
         own = [(used, hint) for used, hint in uses if joining.side_of(used.qualifier) in (side, None)]
         if joining.aliases[side] is not None:
             own = [(ColumnName(used.name), hint) for used, hint in own]
-        return RequiredColumns(rest=after.rest).using([*own, *renamed])
+        return replace(after, hints={}).using([*own, *renamed])
+
+    def _is_left(self, used: ColumnName, seen: Sequence[str]) -> bool:
+        """Whether a bare name is known to mean a left column. In SQL, one in another letter case may be the right's."""
+        if used.qualifier is not None:
+            return False
+        spelled = str if self.joining.shared is None else str.casefold
+        lefts = set(map(spelled, (*seen, *self.inputs[0].sure_names))) - set(map(spelled, self.joining.shared or ()))
+        return spelled(used.name) in lefts or spelled(used.name.partition(".")[0]) in lefts
+
+    @property
+    def sure_names(self) -> tuple[str, ...]:
+        sides = self.inputs[: 1 if self.joining.kind in ("SEMI", "ANTI") else 2]
+        return tuple(name for side in sides for name in side.sure_names)
 
     @property
     def properties(self) -> PlanProperties:
@@ -250,7 +273,7 @@ class Unnest(Node):
         if len(self.names) == 1:
             own += [(ITEMS, hint) for name, hint in own if name.casefold() == self.names[0].casefold()]
         within = [(f"{ARRAY}.{name}", hint) for name, hint in own if hint != TypeHint.VALUE]
-        return RequiredColumns(rest=after.rest).using([*uses, *within, (ARRAY, TypeHint.ARRAY)])
+        return replace(after, hints={}).using([*uses, *within, (ARRAY, TypeHint.ARRAY)])
 
     @property
     def properties(self) -> PlanProperties:

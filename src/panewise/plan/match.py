@@ -37,6 +37,10 @@ class Match(Node):
         return PlanProperties(keys=self.pattern.keys, time=MATCH_TIME)
 
     @property
+    def sure_names(self) -> tuple[str, ...]:
+        return self.pattern.keys
+
+    @property
     def open_ended(self) -> bool:
         return False
 

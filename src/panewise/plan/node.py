@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 
 from panewise.columns.required import EVERYTHING, RequiredColumns
 from panewise.plan.endpoints import PlanProperties, Reading, Source
@@ -72,6 +73,11 @@ class Node:
         return self.inputs[0].open_ended
 
     @property
+    def sure_names(self) -> tuple[str, ...]:
+        """Columns that its output is known to have before the job runs. It may have others."""
+        return self.inputs[0].sure_names
+
+    @property
     def windows_rows(self) -> bool:
         """Whether it puts rows in windows. The row counts follow a row as far as the first such step."""
         return False
@@ -111,6 +117,10 @@ class Scan(Node):
     @property
     def open_ended(self) -> bool:
         return self.source.open_ended and self.reading.declared is None
+
+    @cached_property
+    def sure_names(self) -> tuple[str, ...]:
+        return tuple(self.source.first_names() if self.reading.declared is None else self.reading.declared.names)
 
     def __str__(self) -> str:
         return f"read {self.source}"

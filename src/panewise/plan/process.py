@@ -44,6 +44,10 @@ class Process(Keyed):
         return True
 
     @property
+    def sure_names(self) -> tuple[str, ...]:
+        return ()
+
+    @property
     def open_ended(self) -> bool:
         return True
 

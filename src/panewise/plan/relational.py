@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from panewise.columns.required import RequiredColumns, TypeHint
+from panewise.columns.required import ColumnName, RequiredColumns, TypeHint
 from panewise.errors import UsageError
 from panewise.expr.expression import Expression
 from panewise.operators.projection import Column, Star
@@ -34,6 +34,9 @@ class Compute(Node):
         names = [name for name, _ in self.named]
         replaced = names if all(star.yields for star in self.stars) else []
         required = after.without(replaced) if self.stars else RequiredColumns()
+        if self.stars and (table := self.stars[0].table):  # of two namesakes, the first keeps the name
+            own = [(ColumnName(used.name, table), hint) for used, hint in required.hints.items()]
+            required = (required if self.stars[1:] else replace(required, hints={})).using(own)
         for name, value in self.named:
             required = required.using(value.uses(after.hint_for(name, names) or TypeHint.VALUE))
             required = required.using(use for inner in after.within(name) for use in value.uses_within(*inner))
@@ -80,6 +83,12 @@ class Compute(Node):
             changelog=before.changelog,
             upsert_key=upsert_key,
         )
+
+    @property
+    def sure_names(self) -> tuple[str, ...]:
+        whole = [star for star in self.stars if star.table is None]
+        passed = [name for star in whole for name in self.inputs[0].sure_names if name not in star.without]
+        return (*passed, *dict(self.named))
 
     @property
     def open_ended(self) -> bool:

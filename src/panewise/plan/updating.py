@@ -103,6 +103,10 @@ class GroupAggregate(Keyed):
         return PlanProperties(keys=self.keys, changelog=True, upsert_key=self.keys)
 
     @property
+    def sure_names(self) -> tuple[str, ...]:
+        return (*self.keys, *dict(self.measures))
+
+    @property
     def open_ended(self) -> bool:
         return False
 

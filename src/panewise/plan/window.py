@@ -146,6 +146,12 @@ class Window(Node):
         return properties
 
     @property
+    def sure_names(self) -> tuple[str, ...]:
+        own = self.windowing
+        passed = super().sure_names if isinstance(own.kind, Trailing) else own.keys
+        return () if own.process or own.reduce else (*passed, *dict(own.measures))
+
+    @property
     def has_time(self) -> bool:
         """A result of a window that never ends can be revised at any time."""
         return self.inputs[0].has_time and (self.windowing.bounded or not self.properties.changelog)

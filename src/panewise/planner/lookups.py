@@ -34,6 +34,10 @@ class Lookup(Node):
         return self.join.properties
 
     @property
+    def sure_names(self) -> tuple[str, ...]:
+        return self.join.sure_names
+
+    @property
     def changes(self) -> Changes:
         return Changes.TAKEN
 

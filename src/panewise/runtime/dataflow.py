@@ -80,7 +80,7 @@ class Dataflow:
             self.notices(f"a row of a lookup's table is left out: {reject.position}: {reject.detail}", "table")
 
         own = Settings(rejects=skipped, memory=settings.memory, threads=1, notice=lambda text: None)
-        required = node.join.required(self.plan.required[node], node.join.table)
+        required = partial(node.join.required_beside, after=self.plan.required[node], side=node.join.table)
         start = partial(Dataflow, settings=own, whole=False)
         return LookupTable(node.table, required, self.control, start, unsplit_budget(settings))
 

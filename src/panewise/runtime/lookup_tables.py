@@ -73,19 +73,28 @@ class LookupTable(TableReader):
     def __init__(
         self,
         table: Node,
-        required: RequiredColumns,
+        required: Callable[[Sequence[str]], RequiredColumns],
         control: Control,
         start: Callable[[PhysicalPlan], "Dataflow"],
         budget: int,
     ) -> None:
-        self._plan = PhysicalPlan(logical_plan([_TableOutput((table,), columns=required)]))
         self._root, self._control, self._start, self._budget = table, control, start, budget
+        self._required_beside = required
+        self._read_for(required(()))
         sources = [step.source for step in self._plan.sources]
         self._sessions = {source: Session(source, control) for source in sources if isinstance(source, Table)}
         self.is_database = bool(self._sessions)
         self.can_be_asked = self.is_database and all(map(_is_row_by_row, walk(table)))
         self._repeatable = all(source.replayable for source in sources)
+
+    def _read_for(self, required: RequiredColumns) -> None:
+        self._required, self.latest = required, None
+        self._plan = PhysicalPlan(logical_plan([_TableOutput((self._root,), columns=required)]))
         self._by_key: _Run | None = None
+
+    def meet(self, names: Sequence[str]) -> None:
+        if (required := self._required_beside(names)) != self._required:
+            self._read_for(required)
 
     def __str__(self) -> str:
         return ", ".join(str(step.source) for step in self._plan.sources)

@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -191,6 +192,13 @@ class FileSource(Source):
 
     def files(self) -> list[str]:
         return files_in(self.pattern)
+
+    def first_names(self) -> list[str]:
+        with suppress(InputError):  # reading it will say so
+            for parse, _, _ in read_file(self._paths()[0], self.options, RequiredColumns(), None, Control(), head=True):
+                if names := parse().rows.schema.names:
+                    return list(names)
+        return []
 
     def _paths(self) -> list[str]:
         paths = self.files()

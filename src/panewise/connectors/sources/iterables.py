@@ -48,6 +48,10 @@ class IterableSource(Source):
     def watermarked(self) -> Source:
         return IterableSource(self._items, replace(self._options, watermarked=True))
 
+    def first_names(self) -> list[str]:
+        first = _runs(list(self._items[:1])) if isinstance(self._items, Sequence) else iter(())
+        return [name for rows in first for name in self._parse(rows, RequiredColumns(), 0).rows.schema.names]
+
     def note_loop(self) -> None:
         """An async iterator belongs on the event loop that is running now, if any: it may use that loop's queues."""
         if isinstance(self._items, AsyncIterable) and (asyncio := sys.modules.get("asyncio")):

@@ -83,22 +83,23 @@ class FrameSource(Source):
     def __str__(self) -> str:
         return "a frame"
 
+    def _schema(self) -> pa.Schema:
+        """A query's result, as from DuckDB, is not asked: its zone is the machine's."""
+        libraries = filter(None, map(sys.modules.get, ("pandas", "polars")))
+        if any(isinstance(self._frame, library.DataFrame) for library in libraries):
+            return batches_of(self._frame.head(0)).schema
+        is_arrow = isinstance(self._frame, pa.Table | pa.RecordBatch | pa.RecordBatchReader)
+        return self._frame.schema if is_arrow else pa.schema([])
+
+    def first_names(self) -> list[str]:
+        return list(self._schema().names)
+
     def categories(self) -> dict[str, Any]:
         return categories_of(self._frame)
 
     def zones(self) -> dict[str, str | None]:
-        """The zone of each column of timestamps, by case-folded name.
-
-        A query's result, as from DuckDB, is not asked: its zone is the machine's.
-        """
-        libraries = filter(None, map(sys.modules.get, ("pandas", "polars")))
-        if any(isinstance(self._frame, library.DataFrame) for library in libraries):
-            schema = batches_of(self._frame.head(0)).schema
-        elif isinstance(self._frame, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
-            schema = self._frame.schema
-        else:
-            return {}
-        kinds = {field.name.casefold(): getattr(field.type, "value_type", field.type) for field in schema}
+        """The zone of each column of timestamps, by case-folded name."""
+        kinds = {field.name.casefold(): getattr(field.type, "value_type", field.type) for field in self._schema()}
         return {name: kind.tz for name, kind in kinds.items() if pa.types.is_timestamp(kind)}
 
     def read(self, required: RequiredColumns, position: Any, control: Control) -> Iterator[RawChunk]:

@@ -38,6 +38,10 @@ class TableReader(ABC):
     latest: tuple[TableRows, int, object] | None = None  # as last read whole, when, and its `version` then
 
     @abstractmethod
+    def meet(self, names: Sequence[str]) -> None:
+        """Learn the columns of the rows that it is looked up for: a use of one of those says nothing of its own."""
+
+    @abstractmethod
     def whole(self) -> TableRows: ...
 
     @abstractmethod
@@ -65,6 +69,7 @@ class LookupOperator(Operator):
         assert context.table
         self._bind, self._side, self._caching, self._table = bind, side, caching, context.table
         self._metrics, self._required = context.metrics, context.required
+        self._table.meet(rows.names)
         self._columns: Schema | None = None  # the table's, the widest so far
         self._join: BoundJoin | None = None
         self._cache: KeyCache | None = None

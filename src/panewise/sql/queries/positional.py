@@ -92,6 +92,10 @@ class Renamed(Node):
         return PlanProperties(changelog=self.inputs[0].properties.changelog)
 
     @property
+    def sure_names(self) -> tuple[str, ...]:
+        return tuple(dict(self.targets))
+
+    @property
     def open_ended(self) -> bool:
         return False
 
