@@ -147,6 +147,11 @@ SQL = {
         ON a.window_start = b.window_start AND a.window_end = b.window_end AND a.shop = b.shop""",
         u=read("sales.jsonl", follow=True),
     ),
+    "sql-capital-time": lambda: query(
+        f"""CREATE VIEW v AS SELECT *, qty * 2 AS twice FROM t WHERE qty > 0;
+        SELECT window_end, shop, SUM(twice) AS total FROM TUMBLE(TABLE v, DESCRIPTOR(TS), INTERVAL '1' MINUTE)
+        GROUP BY {BOUNDS}, shop"""
+    ),
     "sql-union": lambda: query(
         f"""WITH moves AS (
             SELECT ts, shop, qty FROM t WHERE word = 'w' UNION ALL SELECT ts, 'all' AS shop, -qty AS qty FROM t

@@ -1,7 +1,7 @@
 """What a job needs of an input's columns, which decides how untyped text is read."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property, reduce
 from typing import NamedTuple
@@ -11,19 +11,20 @@ class TypeHint(IntEnum):
     """What a job does with a column. Of two hints the higher wins."""
 
     VALUE = 0  # counted or passed on: any type that loses nothing will do
-    ARRAY = 1  # taken apart as one: read as for VALUE, but never as an object
-    KEY = 2  # grouped by, joined on or told apart: text is identified by its spelling
-    DIGITS = 3  # read as for VALUE, but a number keeps every digit
-    ORDER = 4  # compared or sorted: a stray word among numbers must not turn them into text
-    TEXT = 5
-    LABEL = 6  # sorted, but also a key or text: read as for KEY, so that 007 keeps its zeros
-    FLAG = 7  # a condition: TRUE, yes and 1 are true
-    NUMBER = 8
-    EXACT = 9  # a number that may have more digits than a float or an integer holds
-    TIME = 10
+    SPELLED = 1  # part of a distinct row: read as for KEY, but objects and arrays keep their shape
+    ARRAY = 2  # taken apart as one: read as for VALUE, but never as an object
+    KEY = 3  # grouped by, joined on or told apart: text is identified by its spelling
+    DIGITS = 4  # read as for VALUE, but a number keeps every digit
+    ORDER = 5  # compared or sorted: a stray word among numbers must not turn them into text
+    TEXT = 6
+    LABEL = 7  # sorted, but also a key or text: read as for KEY, so that 007 keeps its zeros
+    FLAG = 8  # a condition: TRUE, yes and 1 are true
+    NUMBER = 9
+    EXACT = 10  # a number that may have more digits than a float or an integer holds
+    TIME = 11
 
 
-_LABELLING = ({TypeHint.ORDER, TypeHint.KEY}, {TypeHint.ORDER, TypeHint.TEXT})
+_LABELLING = tuple({TypeHint.ORDER, other} for other in (TypeHint.SPELLED, TypeHint.KEY, TypeHint.TEXT))
 
 
 def _both(one: TypeHint, other: TypeHint) -> TypeHint:
@@ -47,19 +48,20 @@ class RequiredColumns:
 
     hints: Mapping[ColumnName, TypeHint] = field(default_factory=dict)
     rest: bool = False  # whether columns not named in `hints` are read too
+    least: TypeHint = TypeHint.VALUE  # what is done with every column that is read, besides what `hints` says
 
     def using(self, uses: Iterable[tuple[str | ColumnName, TypeHint]]) -> "RequiredColumns":
         hints = dict(self.hints)
         for name, hint in uses:
             column = ColumnName(name) if isinstance(name, str) else name
             hints[column] = _both(hint, hints.get(column, TypeHint.VALUE))
-        return RequiredColumns(hints, self.rest)
+        return replace(self, hints=hints)
 
     def without(self, names: Iterable[str]) -> "RequiredColumns":
         """What is left to ask of the input of a step that makes these columns."""
         made = {name.casefold() + ending for name in names for ending in ("", f".{MEMBERS}")}
         hints = {column: hint for column, hint in self.hints.items() if column.name.casefold() not in made}
-        return RequiredColumns(hints, self.rest)
+        return replace(self, hints=hints)
 
     @cached_property
     def uses(self) -> dict[str, TypeHint]:
@@ -72,14 +74,14 @@ class RequiredColumns:
     def hint_for(self, name: str, beside: Collection[str] = ()) -> TypeHint | None:
         """How a column is used, or None if nothing reads it. `beside` has the names of the other columns."""
         folded = name.casefold()
-        if folded in self.uses and beside:
+        meant = [self.uses[folded]] if folded in self.uses else []
+        if meant and beside:
             meant = [
                 hint
                 for column, hint in self.hints.items()
                 if column.name == name or (column.name.casefold() == folded and column.name not in beside)
             ]
-            return reduce(_both, meant) if meant else TypeHint.VALUE if self.rest else None
-        return self.uses.get(folded, TypeHint.VALUE if self.rest else None)
+        return reduce(_both, meant, self.least) if meant or self.rest else None
 
     def within(self, name: str) -> list[tuple[str, TypeHint]]:
         """The fields within this column that are read, each by the rest of its dotted name."""
@@ -91,7 +93,9 @@ class RequiredColumns:
         return f"{name.casefold()}.{MEMBERS}" in self.uses
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
-        return RequiredColumns(self.hints, self.rest or other.rest).using(other.hints.items())
+        least = _both(self.least, other.least)
+        return RequiredColumns(self.hints, self.rest or other.rest, least).using(other.hints.items())
 
 
 EVERYTHING = RequiredColumns(rest=True)
+DISTINCT_ROWS = RequiredColumns(rest=True, least=TypeHint.SPELLED)

@@ -38,6 +38,7 @@ class Field:
     declared: bool = False  # whether DDL or CAST gave the type, so that Flink's arithmetic applies
     bits: int = 64  # at most this wide in Flink, where SUM(INT) is an INT; ours has 64 bits
     mostly_numbers: bool = False  # text only because of some words among its numbers, which functions get as numbers
+    long: bool = False  # whether it has held an integer that a float would round, and so meets floats as text
 
     @property
     def flink_bits(self) -> int:

@@ -57,6 +57,7 @@ class Decoder:
         self._names: list[str] = []  # of the batches' columns
         self._order: list[str] = []
         self._types: list[pa.DataType] = []
+        self._long: list[bool] = []
         self.schema = Schema(open_ended=scan.open_ended, growing=scan.open_ended)
         self._layout: _Layout | None = None  # of the last chunk
         self.read = 0
@@ -162,9 +163,10 @@ class Decoder:
         self, prepared: Prepared, columns: list[pa.Array], faults: dict[int, str], metrics: OperatorMetrics, now: int
     ) -> Batch:
         parsed, count = prepared.parsed, prepared.parsed.rows.num_rows
-        if (types := [column.type for column in columns]) != self._types or (self._source.changes and not types):
+        types, long = [column.type for column in columns], list(map(self._is_long, self._names))
+        if types != self._types or long != self._long or (self._source.changes and not types):
             fields = [*map(self._field, self._names, types), *([OP_FIELD] if self._source.changes else [])]
-            self._types, self.schema = types, self.schema.with_fields(fields)
+            self._types, self._long, self.schema = types, long, self.schema.with_fields(fields)
         if self._source.changes:
             columns = [*columns, column_of(np.zeros(count, np.int8) if parsed.ops is None else parsed.ops)]
         rows = pa.RecordBatch.from_arrays(columns, schema=self.schema.arrow) if columns else batch_of([], count)
@@ -231,7 +233,10 @@ class Decoder:
         if self._declared is not None:
             return Field(name, self._declared.field(name).type, name, declared=True)
         mixed = (reader := self._reader(name)) and reader.learnt.get("mostly numbers")
-        return Field(name, kind, name, mostly_numbers=bool(mixed))
+        return Field(name, kind, name, mostly_numbers=bool(mixed), long=self._is_long(name))
+
+    def _is_long(self, name: str) -> bool:
+        return name in self._readers and bool(self._readers[name].learnt.get("long"))
 
     def _column(self, name: str, draft: Draft | None, parsed: Parsed, findings: Findings) -> pa.Array:
         reader, count = self._reader(name), parsed.rows.num_rows

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from panewise.columns.required import EVERYTHING, RequiredColumns, TypeHint
+from panewise.columns.required import DISTINCT_ROWS, EVERYTHING, RequiredColumns, TypeHint
 from panewise.expr.terms import NOWHERE, Place
 from panewise.plan.endpoints import PlanProperties
 from panewise.plan.node import Changes, Node, walk
@@ -21,12 +21,14 @@ class Union(Node):
     place: Place = NOWHERE
     by_name: bool = False
     paired: tuple[tuple[str, str], ...] = ()  # the names at each position, if they are known before any row is read
+    as_set: bool = False  # whether its rows are then told apart by all their columns, whatever each side calls them
 
     def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
         if self.by_name:
             return after
         uses = ((pair[side], after.hint_for(pair[0])) for pair in self.paired)
-        return (after | EVERYTHING).using((name, hint) for name, hint in uses if hint)
+        whole = DISTINCT_ROWS if self.as_set else EVERYTHING
+        return (after | whole).using((name, hint) for name, hint in uses if hint)
 
     @property
     def properties(self) -> PlanProperties:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from panewise.columns.required import EVERYTHING, RequiredColumns, TypeHint
+from panewise.columns.required import DISTINCT_ROWS, EVERYTHING, RequiredColumns, TypeHint
 from panewise.errors import UsageError
 from panewise.operators.rank.sorting import TIES, Keep, RankFunction, SortKey
 from panewise.plan.endpoints import PlanProperties
@@ -206,7 +206,7 @@ class Deduplicate(Keyed):
         return not (self.whole or only_keys)
 
     def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
-        return keyed(after | EVERYTHING if self.whole else after, self.keys, after)
+        return keyed(after | DISTINCT_ROWS if self.whole else after, self.keys, after)
 
     @property
     def properties(self) -> PlanProperties:

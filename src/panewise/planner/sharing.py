@@ -15,7 +15,7 @@ from panewise.plan.node import Node, Scan, walk
 from panewise.plan.outputs import Output, Outputs
 
 _VALUES = (str, bytes, int, float, Enum, Path, timedelta, frozenset, pa.Schema, pa.DataType)
-_NEVER_REJECTED = (None, TypeHint.VALUE, TypeHint.KEY, TypeHint.TEXT, TypeHint.LABEL, TypeHint.FLAG)
+_NEVER_REJECTED = (None, TypeHint.VALUE, TypeHint.SPELLED, TypeHint.KEY, TypeHint.TEXT, TypeHint.LABEL, TypeHint.FLAG)
 Demands = dict[Scan, RequiredColumns]
 
 
@@ -112,7 +112,7 @@ class _Demands:
             return {node: after}
         if isinstance(node, Apply):  # a user's function is called once for a row, however many outputs follow
             return {}
-        key = (node, frozenset(after.hints.items()), after.rest)
+        key = (node, frozenset(after.hints.items()), after.rest, after.least)
         if key not in self._known:
             demands: Demands = {}
             for side, source in enumerate(node.inputs):
@@ -128,6 +128,8 @@ def _agree(scan: Scan, one: RequiredColumns, other: RequiredColumns) -> bool:
     if declared is not None:
         checked = [column.name for column in declared if not pa.types.is_large_string(column.type)]
         return not rejects or all((one.hint_for(name) is None) == (other.hint_for(name) is None) for name in checked)
+    if one.rest and other.rest and one.least != other.least:
+        return False
     for name in one.uses.keys() | other.uses.keys():
         hints = one.hint_for(name), other.hint_for(name)
         if None not in hints and hints[0] != hints[1]:

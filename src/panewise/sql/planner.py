@@ -119,7 +119,7 @@ class Planner:
                 )
             case syntax.SetOperation():
                 left, right = self.relation(table.left, catalog), self.relation(table.right, catalog)
-                return set_operation(table, left, right, partial(self._union, place=table.place))
+                return set_operation(table, left, right, self._reading.zone)
         assert isinstance(table, syntax.Sorted)
         whole = syntax.Select(((Term("STAR"), None),), table.query, table.place)
         select, keys, added = sortable(table, table.query if isinstance(table.query, syntax.Select) else whole)

@@ -31,16 +31,18 @@ class Inference:
         if use in (TypeHint.EXACT, TypeHint.DIGITS):
             return ExactReader(name, TypeHint.NUMBER if use == TypeHint.EXACT else TypeHint.VALUE, self)
         if use in (TypeHint.KEY, TypeHint.LABEL):
-            return KeyReader(name, self)
+            # One odd row must not make the keys objects; it gets a key of JSON text.
+            return KeyReader(name, self, nests=not self.loose)
         if use == TypeHint.FLAG:
             return FlagReader(name, self)
         if use == TypeHint.ARRAY:
             return ValueReader(name, TypeHint.VALUE, self, shape=list)
-        if use == TypeHint.VALUE and self.required.has_members(name):
-            if any(other.casefold().startswith(f"{name.casefold()}.") for other in beside):
-                return ValueReader(name, use, self)
-            return ValueReader(name, use, self, shape=dict)
-        return ValueReader(name, use, self)
+        shape = dict if use in (TypeHint.VALUE, TypeHint.SPELLED) and self.required.has_members(name) else None
+        if shape and any(other.casefold().startswith(f"{name.casefold()}.") for other in beside):
+            shape = None
+        if use == TypeHint.SPELLED:
+            return KeyReader(name, self, nests=True, shape=shape)
+        return ValueReader(name, use, self, shape=shape)
 
 
 def as_numbers(field: pa.Field, texts: pa.Array, findings: Findings) -> pa.Array:

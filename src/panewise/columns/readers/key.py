@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 class KeyReader(ValueReader):
     """Text is identified by its spelling. It is read as numbers or booleans only while they print back as written."""
 
-    def __init__(self, name: str, inference: "Inference") -> None:
-        # One odd row must not make the keys objects; it gets a key of JSON text.
-        super().__init__(name, TypeHint.VALUE, inference, nests=not inference.loose)
+    _members_use = TypeHint.SPELLED
+
+    def __init__(self, name: str, inference: "Inference", *, nests: bool, shape: type | None = None) -> None:
+        super().__init__(name, TypeHint.VALUE, inference, nests=nests, shape=shape)
         self.learnt["by spelling"] = True
 
     def restore(self, state: dict[str, Any]) -> None:

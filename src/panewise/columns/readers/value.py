@@ -50,6 +50,8 @@ def _split(draft: Draft, shape: type) -> tuple[pa.Array, Bools]:
 
 
 class ValueReader(Reader):
+    _members_use = TypeHint.VALUE  # of those that the job does nothing else with
+
     def __init__(
         self, name: str, use: TypeHint, inference: "Inference", *, nests: bool = True, shape: type | None = None
     ) -> None:
@@ -74,13 +76,14 @@ class ValueReader(Reader):
     def _member(self, name: str, beside: Iterable[str] = ()) -> Reader:
         if name not in self._members:
             path = f"{self.name}.{name or ITEMS}"
-            use = self._inference.required.hint_for(path, [f"{self.name}.{own}" for own in beside]) or TypeHint.VALUE
+            use = self._inference.required.hint_for(path, [f"{self.name}.{own}" for own in beside]) or self._members_use
             self._members[name] = self._inference.reader(path, use) if name else self._item_reader(use)
         return self._members[name]
 
     def _item_reader(self, use: TypeHint) -> Reader:
         """Items may be objects whatever their use, since UNNEST takes an object with one field for that field."""
-        reader = self._inference.reader(self.name, use if use in (TypeHint.NUMBER, TypeHint.KEY) else TypeHint.VALUE)
+        kept = use in (TypeHint.NUMBER, TypeHint.SPELLED, TypeHint.KEY)
+        reader = self._inference.reader(self.name, use if kept else TypeHint.VALUE)
         assert isinstance(reader, ValueReader)
         of_objects = self._inference.required.has_members(f"{self.name}.{ITEMS}")
         reader._nests, reader._wanted_shape = True, dict if of_objects else None

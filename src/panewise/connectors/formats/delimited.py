@@ -36,6 +36,11 @@ class _Record(NamedTuple):
     def names(self) -> set[str]:
         return {cell.strip().casefold() for cell in self.cells} - {""}
 
+    @property
+    def name_count(self) -> int:
+        """Names that differ only in letter case are two."""
+        return len({cell.strip() for cell in self.cells} - {""})
+
 
 @dataclass(frozen=True)
 class Delimited(Format):
@@ -71,7 +76,7 @@ class Delimited(Format):
             return replace(dialect, names=self.names or _distinct([""] * len(top[0].cells), set(), name)), 0
         usual = Counter(len(record.cells) for record in top).most_common(1)[0][0]
         header = max(
-            top, key=lambda r: (len(r.names & sought), len(r.cells) == usual and len(r.names) >= min(usual, 2))
+            top, key=lambda r: (len(r.names & sought), len(r.cells) == usual and r.name_count >= min(usual, 2))
         )
         if self.names is not None and not (sought <= header.names or header.names <= sought):
             return dialect, top[0].end if self.header else 0
@@ -90,7 +95,7 @@ class Delimited(Format):
         dialect = replace(self, delimiter=self.delimiter or ",")
         top = list(islice(dialect._records(data), 1))
         if top and not (self.names and (self.header is False or len(top[0].cells) == len(self.names))):
-            named, several = top[0].names & sought, len(top[0].names) > 1
+            named, several = top[0].names & sought, top[0].name_count > 1
             if not (named == sought and (named or several)) and not (named and several):
                 dialect = replace(self, delimiter=self.delimiter or _delimiter_of(data))
                 top = list(islice(dialect._records(data), _TITLE_LINES)) or top

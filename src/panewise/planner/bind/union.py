@@ -92,7 +92,10 @@ def _common(node: Union, scopes: Sequence[Scope], pair: tuple[Field, Field]) -> 
     if kind != pair[1].type:
         values = [reference(scope, own, column(own.name, node.place)) for scope, own in zip(scopes, pair, strict=True)]
         kind = unified(values, node.zone)[0].type
-    return Field(pair[0].name, kind, declared=all(field.declared for field in pair))
+    long = any(field.long for field in pair)
+    if long and pa.types.is_floating(kind):
+        kind = TEXT
+    return Field(pair[0].name, kind, declared=all(field.declared for field in pair), long=long)
 
 
 @binds(SortByTime)

@@ -1,6 +1,7 @@
 """A manifest of format 1, as one of today."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -11,6 +12,7 @@ from panewise.columns.required import RequiredColumns
 from panewise.columns.schema import Field, Schema, schema_from
 from panewise.plan.joins import IntervalJoin, Join, LookupJoin
 from panewise.plan.node import Node, Scan, required_columns, scans, walk
+from panewise.plan.watermarks import AssignWatermarks
 from panewise.plan.window import Window
 from panewise.planner.description import described
 from panewise.planner.lookups import Recall
@@ -26,11 +28,14 @@ def _reworded(manifest: dict[str, Any], job: list[str], root: Node) -> list[str]
     """The manifest's steps, with each window worded as in `job` if both number their windows alike.
 
     Windows with no zone lie as those in UTC do, and over zoneless times a zone moves nothing but the start of a week.
+    A time column that was named through `SELECT *` or a join was worded in lower case.
     """
     layouts = [layout for runner in manifest.get("stages", ()) for layout in runner["layouts"] if layout]
     zoneless = bool(layouts) and not any(zone for _, zone in layouts)  # on Spark, the manifest does not tell
     alike = set()
     for node in walk(root):
+        if isinstance(node, AssignWatermarks) and isinstance(node.time, str):
+            alike.add((str(replace(node, time=node.time.casefold())), str(node)))
         if isinstance(node, Window) and isinstance(kind := node.windowing.kind, Aligned) and kind.tz:
             grid = kind.grid(zoneless=zoneless)
             if grid.zone is None:

@@ -52,6 +52,11 @@ def definition(node: Compute, name: str) -> Expression | None:
     return named.get(spelled_among(list(named), name))
 
 
+def may_be_one(node: Node, name: str, other: str) -> bool:
+    """Whether two names may find one column: they differ in letter case at most, and are not known to be two fields."""
+    return name == other or (name.casefold() == other.casefold() and not {name, other} <= set(node.sure_names))
+
+
 def known_fields(node: Node) -> list[Field] | None:
     """A node's columns without their types, if they are known before any row is read."""
     if isinstance(node, Join) and node.joining.shared is None:
@@ -108,15 +113,15 @@ def earlier(node: Node, column: Reference) -> tuple[int, Reference] | None:
     match node:
         case Compute():
             value = definition(node, column[1])
-            starred = (node.stars[0].table or column[0], name) if len(node.stars) == 1 else column
+            starred = (node.stars[0].table or column[0], column[1]) if len(node.stars) == 1 else column
             source = (starred if node.stars else None) if value is None else reference(value)
             return source and (0, source)
         case Join():
             side = side_of(node, column)
-            return side, column if node.joining.aliases[side] is None else (None, name)
+            return side, column if node.joining.aliases[side] is None else (None, column[1])
         case Unnest():
             own = column[0] == node.aliases[1] or (not column[0] and name in map(str.casefold, node.names))
-            return None if own else (0, column if node.aliases[0] is None else (None, name))
+            return None if own else (0, column if node.aliases[0] is None else (None, column[1]))
         case Top() | Rank():
             return None if name == (node.rank or "").casefold() else (0, column)
         case Window() if isinstance(node.windowing.kind, Trailing):
@@ -145,7 +150,7 @@ def role(node: Node, column: Reference) -> Role | None:
                 return Role.WINDOW
             return {"PROCTIME": Role.CLOCK, "WINDOW_TIME": Role.TIME}.get(term.op)
         case AssignWatermarks() | Retime() if isinstance(node.time, str):
-            if name == node.time.casefold():
+            if may_be_one(node, column[1], node.time):
                 return Role.TIME
             return Role.CLOCK if role(node.inputs[0], column) == Role.CLOCK else None
         case AssignWatermarks():
@@ -158,9 +163,8 @@ def role(node: Node, column: Reference) -> Role | None:
         case Assign() | Window() if not isinstance(node, Regroup):
             return BOUNDS.get(name)
         case Union():
-            roles = {
-                role(side, own) if own else None for side, own in zip(node.inputs, across(node, name), strict=True)
-            }
+            sides = zip(node.inputs, across(node, column[1]), strict=True)
+            roles = {role(side, own) if own else None for side, own in sides}
             return roles.pop() if len(roles) == 1 else None
     return None
 
@@ -187,7 +191,7 @@ def across(node: Union, name: str) -> list[Reference | None]:
     first, second = map(column_names, node.inputs)
     if first is None or second is None:
         return [(None, name), (None, name) if first is second else None]
-    pairs = [(mine, theirs) for mine, theirs in zip(first, second, strict=False) if mine.casefold() == name.casefold()]
+    pairs = [(mine, theirs) for mine, theirs in zip(first, second, strict=False) if mine == spelled_among(first, name)]
     return [(None, own) for own in pairs[0]] if pairs else [None, None]
 
 

@@ -6,7 +6,7 @@ from functools import reduce
 
 import pyarrow as pa
 
-from panewise.columns.required import EVERYTHING, RequiredColumns
+from panewise.columns.required import DISTINCT_ROWS, EVERYTHING, RequiredColumns, TypeHint
 from panewise.columns.schema import unused
 from panewise.columns.scope import Scope
 from panewise.expr.expression import Formula
@@ -84,7 +84,8 @@ class Renamed(Node):
         )
 
     def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
-        return EVERYTHING
+        told_apart = all(after.hint_for(name) in (TypeHint.SPELLED, TypeHint.KEY) for name, _ in self.targets)
+        return DISTINCT_ROWS if told_apart else EVERYTHING
 
     @property
     def properties(self) -> PlanProperties:

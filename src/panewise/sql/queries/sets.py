@@ -1,23 +1,25 @@
 """UNION, INTERSECT and EXCEPT: the rows of both sides together, grouped by all their columns."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 from panewise.expr.terms import Term, call, column, number
 from panewise.operators.projection import Star
 from panewise.plan.changes import Repeat
 from panewise.plan.node import Node
 from panewise.sql.parsing.syntax import Select, SetOperation
-from panewise.sql.queries.positional import column_names, without_flags
+from panewise.sql.queries.positional import column_names, union_all, without_flags
 from panewise.sql.queries.relation import Relation
 from panewise.sql.queries.selecting import distinct, selected
 
 _SIDE, _COPIES = "[side]", "[copies]"
 
 
-def set_operation(
-    operation: SetOperation, left: Relation, right: Relation, union: Callable[[list[Node]], Node]
-) -> Relation:
+def set_operation(operation: SetOperation, left: Relation, right: Relation, zone: str) -> Relation:
     place, context = operation.place, left.context
+
+    def union(nodes: list[Node]) -> Node:
+        return replace(union_all(nodes[0], nodes[1], zone, place), as_set=True)
+
     sides = [Relation(without_flags(side.computed([Star(without=side.hidden)])), context) for side in (left, right)]
     if operation.kind == "UNION":
         return distinct(Relation(union([side.node for side in sides]), context), place)

@@ -20,6 +20,7 @@ from panewise.sql.queries.lineage import (
     behind_ms,
     definition,
     earlier,
+    may_be_one,
     origin,
     role,
     timed_side,
@@ -58,7 +59,7 @@ class Timing:
                 return role(node.inputs[step[0]], step[1]) == Role.TIME
             node, time = node.inputs[step[0]], step[1]
         declared = self.tables.get(node)
-        return bool(declared and (declared.column or "").casefold() == time[1].casefold())
+        return bool(declared and may_be_one(node, declared.column or "", time[1]))
 
     def takes_default(self, node: Node, time: Reference) -> bool:
         """Whether a column of a live table with no watermark of its own would be given the default one."""
@@ -80,17 +81,20 @@ class Timing:
 
     def _stamp(self, node: Node, name: str, delay_ms: int | None) -> Node:
         time = PROCESSING_TIME if role(node, (None, name)) == Role.CLOCK else name
-        if (node, name.casefold()) not in self._assigners:
-            self._assigners[node, name.casefold()] = AssignWatermarks(
-                (node,), time, delay_ms, is_live(node), self._reading, self._idle_ms
-            )
-        return self._assigners[node, name.casefold()]
+        for (step, known), assigner in self._assigners.items():
+            # Where the columns are not all known, two spellings may be two fields.
+            if step is node and may_be_one(node, known, name) and (known == name or _is_listed(node)):
+                return assigner
+        self._assigners[node, name] = AssignWatermarks(
+            (node,), time, delay_ms, is_live(node), self._reading, self._idle_ms
+        )
+        return self._assigners[node, name]
 
     def _at_table(self, node: Node, time: Reference) -> Node | None:
         name = time[1]
         if node in self.tables or isinstance(node, Scan):
             watermark = self.tables.get(node) or self._default
-            fits = (watermark.column or name).casefold() == name.casefold() or role(node, time) == Role.CLOCK
+            fits = may_be_one(node, watermark.column or name, name) or role(node, time) == Role.CLOCK
             return self._stamp(node, name, watermark.delay_ms) if fits else None
         if isinstance(node, Union):
             sides = [
@@ -139,6 +143,10 @@ class Timing:
                 else "Declare a WATERMARK for it."
             )
         return f"No watermark follows {time[1]!r}, so on a live input nothing would ever be emitted. {way_out}"
+
+
+def _is_listed(node: Node) -> bool:
+    return bool(node.sure_names) and not node.open_ended
 
 
 def never_emits(what: str, way_out: str, place: Place) -> UsageError:
