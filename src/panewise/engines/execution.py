@@ -20,6 +20,7 @@ from panewise.plan.endpoints import Control
 from panewise.planner.physical import PhysicalPlan
 from panewise.runtime.dataflow import Dataflow
 from panewise.runtime.endpoints import Result
+from panewise.runtime.resources import keep_freed_memory
 from panewise.runtime.settings import Settings
 from panewise.runtime.status import Summary, Watcher
 from panewise.windows.aggregates import Row
@@ -112,6 +113,7 @@ class Embedded(Execution):
     def __init__(self, plan: PhysicalPlan, settings: Settings, watchers: Sequence[Watcher]) -> None:
         self._flow = Dataflow(plan, settings, metered=settings.ui is not None)
         super().__init__(settings, watchers, self._flow.control)
+        keep_freed_memory(settings.memory)
         self._driver = Driver(self._flow, settings.threads, watchers)
         self._final: Summary | None = None
 

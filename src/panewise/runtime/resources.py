@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+_AMPLE_MEMORY, _LARGE_BLOCK = 1 << 30, 16 << 20
+
 
 def usable_cores(root: Path = Path("/")) -> int:
     """The cores that it may run on, or its CPU quota rounded up if that is less."""
@@ -26,6 +28,14 @@ def usable_memory(root: Path = Path("/")) -> int:
     for group in _cgroups(root, "memory"):
         limits += _numbers(group / "memory.max", group / "memory.high", group / "memory.limit_in_bytes")
     return min(limits)
+
+
+def keep_freed_memory(budget: int) -> None:
+    """glibc gives memory back to the system once twice the largest block that it has freed so far lies unused. With
+    chunks of input as the largest, each would be written to fresh pages. This block is never touched.
+    """
+    if budget >= _AMPLE_MEMORY:  # some tens of megabytes more stay with the process
+        bytes(_LARGE_BLOCK)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

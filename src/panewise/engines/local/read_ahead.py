@@ -14,7 +14,6 @@ from panewise.runtime.dataflow import Dataflow
 from panewise.runtime.endpoints import SourceState
 
 _MOST_PARSERS = 8
-_LARGE_BLOCK = 16 << 20
 FEW_ROWS = 4096
 
 
@@ -24,13 +23,6 @@ class Arrival(NamedTuple):
     prepared: "Future[list[Prepared]]"  # its result raises whatever reading or parsing raised
 
 
-def _keep_chunks_in_the_heap() -> None:
-    """glibc gives free memory back to the system above twice the largest block that it has freed so far. With chunks as
-    the largest, each would be written to fresh pages. This block is never touched, and so costs nothing.
-    """
-    bytes(_LARGE_BLOCK)
-
-
 class ReadAhead:
     """One thread reads each source; a shared pool parses. Chunks come out in the order they were read.
 
@@ -38,7 +30,6 @@ class ReadAhead:
     """
 
     def __init__(self, flow: Dataflow, threads: int, control: Control) -> None:
-        _keep_chunks_in_the_heap()
         self._flow = flow
         self._control = Control(notice=control.notice)
         self._ahead = min(threads, _MOST_PARSERS) + 2
