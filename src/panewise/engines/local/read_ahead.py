@@ -70,7 +70,7 @@ class ReadAhead:
         assert raw_chunk is not None
         try:
             prepared.set_result(source.prepare(raw_chunk))
-        except Exception as error:
+        except BaseException as error:  # or the driver would wait for this chunk for ever
             prepared.set_exception(error)
         return True
 
