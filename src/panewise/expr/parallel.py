@@ -48,10 +48,10 @@ def _joined(parts: list[Evaluated], edges: list[int]) -> Evaluated:
         return parts[index].why(row - edges[index])
 
     stretches = list(zip(parts, pairwise(edges), strict=True))
-    kept = [np.arange(start, stop) if part.kept is None else part.kept + start for part, (start, stop) in stretches]
+    kept = (np.arange(start, stop) if part.kept is None else part.kept + start for part, (start, stop) in stretches)
     return Evaluated(
         [pa.concat_arrays(pieces) for pieces in zip(*(part.columns for part in parts), strict=True)],
-        None if all(part.kept is None for part in parts) else np.concatenate(kept),
+        None if all(part.kept is None for part in parts) else np.concatenate(list(kept)),
         np.concatenate([part.failed + start for part, (start, _) in stretches]),
         why,
     )
