@@ -1,5 +1,6 @@
 """The one contract between operators and whatever runs them: the driver, a test clock, a checkpoint or Spark."""
 
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -213,6 +214,7 @@ class Operator(ABC):
     """
 
     found_schema: Schema | None = None  # of its results, if that depends on more than its inputs
+    _budget = sys.maxsize  # in bytes
 
     @abstractmethod
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
@@ -246,8 +248,9 @@ class Operator(ABC):
         """The most that one row adds to the state, if that is far more than the row's own size. Otherwise zero."""
         return 0
 
-    def keep_within(self, budget: int) -> None:  # noqa: B027
+    def keep_within(self, budget: int) -> None:
         """Called on a new operator: it should move state to disk, or refuse to go on, rather than take more memory."""
+        self._budget = budget
 
     def holder_of(self, keys: Sequence[pa.Array]) -> "Operator":
         """The operator to `ask` about a key, where the state is divided among several."""

@@ -1,6 +1,5 @@
 """What the operators that give changelogs share: keyed state, its time to live, and the form of their output."""
 
-import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -46,10 +45,6 @@ class KeyedOperator(Operator):
         self._expiry = Expiry(self._state, ttl, self._forget)
         self._ends = self._state.timers("end", self._state.keys) if until_watermark else None
         self._scratch = self._state.keys.column(np.int64)
-        self._budget = sys.maxsize
-
-    def keep_within(self, budget: int) -> None:
-        self._budget = budget
 
     @abstractmethod
     def _take(self, batch: Batch, keys: Ints) -> Iterator[Batch]:

@@ -1,6 +1,5 @@
 """What the joins of two inputs share."""
 
-import sys
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
@@ -27,10 +26,6 @@ class JoinOperator(Operator):
         self._watermarks = [NEVER, NEVER]
         self._zones: dict[int, str | None] = {}
         self._no_rows = empty_rows(join.schema.arrow)
-        self._budget = sys.maxsize
-
-    def keep_within(self, budget: int) -> None:
-        self._budget = budget
 
     def _check_budget(self) -> None:
         what = "The rows of one key in a join" if self._join.condition.keys else "The rows of a join with no equality"

@@ -107,6 +107,7 @@ class TapedOperator(Operator):
             self.restore(snapshot)
 
     def keep_within(self, budget: int) -> None:
+        super().keep_within(budget)
         if self._accumulator_set.with_bags and not self._key_fields:
             self._limit = budget // _BUDGET_TO_LIMIT
             self._clear()

@@ -1,7 +1,6 @@
 """The operator for aligned and global windows that have a built-in trigger or a count evictor."""
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
@@ -41,7 +40,6 @@ class TriggeredWindows(TapedOperator):
         self._lateness_ms = windowing.lateness_ms if self._grid else 0
         self._now = NEVER
         self._tick: int | None = None  # when the wall clock next fires every open window
-        self._budget = sys.maxsize
         super().__init__(windowing, input, metrics, live=live)
 
     def _clear(self) -> None:
@@ -152,10 +150,6 @@ class TriggeredWindows(TapedOperator):
         cells = self._triggers.cells[: self._tape.at["slots"]]
         slots = np.flatnonzero(np.isin(cells["role"], roles))
         return slots[np.argsort(cells["order"][slots], kind="stable")]
-
-    def keep_within(self, budget: int) -> None:
-        super().keep_within(budget)
-        self._budget = budget
 
     def _check_budget(self) -> None:
         if self.row_bytes and self._live_slots * (self.cell_bytes + self._accumulator_set.slot_bytes) > self._budget:

@@ -5,7 +5,6 @@ evictors and functions that can tell windows apart.
 """
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 from operator import attrgetter
@@ -86,7 +85,6 @@ class GeneralWindows(Operator):
         self._arrivals = self._open_rows = 0
         self._overlap = math.ceil(windowing.kind.overlap) if isinstance(windowing.kind, Aligned) else 1
         self._step_rows = min(_STEP_ROWS, max(_STEP_WINDOWS // self._overlap, 1))
-        self._budget = sys.maxsize
         self._gathers = type(self._trigger) is triggers.EventTime and evictor is None
 
     def _aggregate_of(self, window: OpenWindow) -> Row | None:
@@ -117,9 +115,6 @@ class GeneralWindows(Operator):
         yield from self._advance(batch.watermark)
         self._sweep()
         yield self._results.take(scope.watermark_ms, batch.now)
-
-    def keep_within(self, budget: int) -> None:
-        self._budget = budget
 
     def _check_budget(self) -> None:
         # Windows share their rows, so each has only a pointer to them.
