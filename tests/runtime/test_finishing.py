@@ -7,6 +7,8 @@ import threading
 import pytest
 
 from panewise import PROCESSING_TIME, ManualClock, PanewiseError, Trailing, Tumbling, agg, read
+from panewise.engines.local.read_ahead import ReadAhead
+from panewise.runtime.endpoints import SourceState
 
 ROWS = [
     {"ts": 1_700_000_000 + second, "user id": user, "n": n}
@@ -71,3 +73,28 @@ def test_a_trailing_window_in_processing_time_answers_each_row_at_once():
     assert [job.push(ip="a")[0]["n"] for _ in range(3)] == [1, 2, 3]
     job.advance(by="61s")
     assert job.push(ip="a") == [{"ip": "a", "n": 1}]
+
+
+def test_whatever_a_parsing_thread_raises_reaches_the_caller(monkeypatch):
+    class Interrupted(BaseException):
+        pass
+
+    begun, prepare, take = threading.Event(), SourceState.prepare, ReadAhead.take
+
+    def failing(source, chunk):
+        if threading.current_thread().name.startswith("panewise-parse"):
+            begun.set()
+            raise Interrupted
+        return prepare(source, chunk)
+
+    def after_the_pool(*args):  # or the driver might parse the chunk itself
+        assert begun.wait(10)
+        arrival = take(*args)
+        if arrival:
+            arrival.prepared.exception(10)  # a job that would hang fails the test instead
+        return arrival
+
+    monkeypatch.setattr(SourceState, "prepare", failing)
+    monkeypatch.setattr(ReadAhead, "take", after_the_pool)
+    with pytest.raises(Interrupted):
+        list(read([{"n": 1}]))

@@ -29,8 +29,18 @@ class SingleRowAggregates:
         self._lifts = [_lift(part, measure, schema) for part, measure in accumulators.parts()]
         self._finishers = [_finisher(measure, schema) for measure in measures]
 
+    @classmethod
+    def of(
+        cls, accumulators: AccumulatorSet, named: Sequence[tuple[str, Measure]], schema: Schema
+    ) -> "SingleRowAggregates | None":
+        """None if one of the aggregates needs Arrow's columns."""
+        measures = [measure for _, measure in named]
+        if all(cls._can_compute(measure, schema) for measure in measures):
+            return cls(accumulators, measures, schema)
+        return None
+
     @staticmethod
-    def can_compute(measure: Measure, schema: Schema) -> bool:
+    def _can_compute(measure: Measure, schema: Schema) -> bool:
         if measure.function == "count":
             return True
         if measure.function not in ("sum", "avg", "min", "max") or measure.flink_types:

@@ -83,10 +83,7 @@ class MergedAggregates(Aggregates):
 
     @cached_property
     def _plain(self) -> SingleRowAggregates | None:
-        measures = [measure for _, measure in self._measures]
-        if all(SingleRowAggregates.can_compute(measure, self._schema) for measure in measures):
-            return SingleRowAggregates(AccumulatorSet(self._measures, self._schema), measures, self._schema)
-        return None
+        return SingleRowAggregates.of(AccumulatorSet(self._measures, self._schema), self._measures, self._schema)
 
     def forget(self, keys: Ints) -> None:
         self._play(self._set.lift(empty_rows(self._schema.arrow)), keys, NO_INTS, NO_INTS, NO_INTS)

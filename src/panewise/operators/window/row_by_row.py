@@ -11,7 +11,6 @@ from panewise.columns.arrays import Ints
 from panewise.columns.schema import Role, Schema
 from panewise.columns.single_rows import Values, batch_of_values, is_plain, values_of_batch
 from panewise.errors import UsageError
-from panewise.operators.accumulators.single_rows import SingleRowAggregates
 from panewise.operators.window.taped import Columns, TapedOperator
 from panewise.windows.grid import NEVER
 from panewise.windows.windowing import Windowing
@@ -29,7 +28,6 @@ def passed_on(windowing: Windowing, input: Schema) -> list[int]:
 class RowByRow(TapedOperator):
     def _clear(self) -> None:
         super()._clear()
-        self._aggregates: SingleRowAggregates | None = None
         self._known_keys: dict[tuple[Any, ...], int] = {}  # the numbers of some keys of single rows
 
     @abstractmethod
@@ -38,8 +36,7 @@ class RowByRow(TapedOperator):
 
     def _takes_single_rows(self) -> bool:
         keys_are_plain = all(is_plain(field.type) and field.type != pa.float64() for field in self._key_fields)
-        measures = (measure for _, measure in self._windowing.measures)
-        return keys_are_plain and all(SingleRowAggregates.can_compute(measure, self._input) for measure in measures)
+        return keys_are_plain and self._plain is not None
 
     def _number_of(self, values: Values) -> int:
         key = tuple([values[index] for index in self._key_indices])
@@ -53,17 +50,15 @@ class RowByRow(TapedOperator):
 
     def _take_values(self, rows: Sequence[Values], times: list[int]) -> list[tuple[int, Values]]:
         """Take single rows. Gives each result's row and aggregates."""
-        if self._aggregates is None:
-            measures = [measure for _, measure in self._windowing.measures]
-            self._aggregates = SingleRowAggregates(self._accumulator_set, measures, self._input)
+        assert self._plain is not None
         numbers = np.array(list(map(self._number_of, rows)))
         numbers.setflags(write=False)
-        lifted, self._needed = self._aggregates.lift(rows), None
+        lifted, self._needed = self._plain.lift(rows), None
         answered = self._record(numbers, times)
         recording = self._rewind()
         totals = self._accumulator_set.play(recording, lifted)
         try:
-            return list(zip(answered, self._aggregates.finish(totals, recording.results), strict=True))
+            return list(zip(answered, self._plain.finish(totals, recording.results), strict=True))
         except OverflowError:  # as a batch, to set aside those that have no value
             taken = batch_of_values([rows[row] for row in answered], self._input.arrow)
             places, keys = np.array(answered), numbers[list(answered)]

@@ -204,10 +204,7 @@ class TapedOperator(Operator):
 
     @cached_property
     def _plain(self) -> SingleRowAggregates | None:
-        measures = [measure for _, measure in self._windowing.measures]
-        if all(SingleRowAggregates.can_compute(measure, self._input) for measure in measures):
-            return SingleRowAggregates(self._accumulator_set, measures, self._input)
-        return None
+        return SingleRowAggregates.of(self._accumulator_set, self._windowing.measures, self._input)
 
     def _bounds(self, starts: Ints, ends: Ints) -> dict[str, list[Any]]:
         return {START: list(map(self._as_datetime, starts.tolist())), END: list(map(self._as_datetime, ends.tolist()))}
