@@ -3,6 +3,7 @@
 import json
 import random
 import socket
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -12,7 +13,7 @@ import pytest
 from support.inputs import T0, column, rows_of, summed, totals
 
 from panewise import ManualClock, PanewiseError, Tumbling, agg, read, sql, triggers
-from panewise.errors import InputError
+from panewise.errors import InputError, UsageError
 
 NINE = datetime(2026, 3, 14, 9, tzinfo=UTC)
 
@@ -444,3 +445,71 @@ def test_a_word_before_compared_json_numbers_is_named(saved, block):
     path = saved("".join(f'{{"v": {value}}}\n' for value in ('"x"', 2, 3)), "a.jsonl")
     with pytest.raises(InputError, match="line 1: 'x' in column 'v' is not a number"):
         rows_of(sql("SELECT MAX(v) FROM t", t=path))
+
+
+@WAYS
+@pytest.mark.parametrize("odd", [{"a": 1}, [1]])
+@pytest.mark.parametrize(
+    ("value", "results"),
+    [
+        ("v = w", [True, False]),
+        ("v IN (w, w + 2)", [True, True]),
+        ("COALESCE(v, w)", ["5", "7"]),
+        ("CASE WHEN w > 0 THEN v ELSE 0 END", ["5", "7"]),
+        ("CAST(v AS INT)", [5, 7]),
+        ("CAST(COALESCE(v, v) AS INT)", [5, 7]),
+    ],
+)
+def test_a_first_object_among_numbers_costs_only_its_row(value, results, odd, way):
+    query = f"SELECT {value} FROM (SELECT v, CHAR_LENGTH(CAST(ts AS STRING)) * 0 + 5 AS w FROM t)"
+    assert arriving(query, [odd, 5, 7], way) == (results, [odd])
+
+
+@WAYS
+def test_a_first_object_fails_no_row_that_does_not_need_it(way):
+    values = [{"a": 1}, 5]
+    assert arriving("SELECT TRY_CAST(v AS INT) FROM t", values, way) == ([None, 5], [])
+    assert arriving("SELECT CASE WHEN ts IS NULL THEN v ELSE 0 END FROM t", values, way)[1] == []
+    assert arriving("SELECT v FROM t", [*values, {"a": 2}], way)[0][1:] == ["5", '{"a":2}']
+    assert arriving("SELECT v FROM t", [{"a": 0}, *values], way) == ([{"a": 0}, {"a": 1}], [5])
+
+
+def test_a_type_that_suits_no_row_is_still_a_mistake():
+    with pytest.raises(InputError, match=r"(?s)can use none of its rows.*cannot be cast to INT"):
+        arriving("SELECT CAST(v AS INT) FROM t", [{"a": 1}] * 2, "generator")
+    with pytest.raises(UsageError, match="cannot be cast to INT"):
+        rows_of(sql("SELECT CAST(v AS INT) FROM t", t=[{"v": {"a": 1}}]))
+
+
+@pytest.mark.parametrize("size", [1, 9])
+def test_a_stray_on_one_side_of_a_union_is_no_number_and_stops_nothing(size):
+    query = "SELECT v FROM t UNION ALL SELECT 0 FROM t"
+    assert {str(value) for value in pushed(query, [True, 5], size)[0]} == {"true", "5", "0"}
+    assert {str(value) for value in pushed(query, [{"a": 1}, 5], size)[0]} == {"5", "0"}
+
+
+@pytest.mark.parametrize("size", [1, 2, 9])
+@pytest.mark.parametrize("first", [[True], [None, True], [True, False, True]])
+@pytest.mark.parametrize("within", [False, True])
+def test_first_booleans_among_numbers_are_not_summed(first, within, size):
+    name, wrap = ("v.b", lambda value: {"b": value}) if within else ("v", lambda value: value)
+    values, strays = list(map(wrap, [*first, 5, 7])), [wrap(value) for value in first if value is not None]
+    assert pushed(f"SELECT SUM({name}) FROM {HOURS} {BY_HOUR}", values, size) == ([12], strays)
+
+    rejects, rows = [], [{"ts": T0, "v": value} for value in values]
+    job = sql(f"SELECT SUM({name}) AS n FROM t", t=LIVE).configure(rejects=rejects.append).start(ManualClock())
+    table = Counter()
+    for start in range(0, len(rows), size):
+        for change in job.push(rows[start : start + size] if size > 1 else rows[start]):
+            table[change["n"]] += 1 if change["_op"][0] == "+" else -1
+            assert min(table.values()) >= 0
+    assert (+table, [reject.row["v"] for reject in rejects]) == ({12: 1}, strays)
+
+
+@WAYS
+def test_nulls_do_not_make_one_boolean_two(way):
+    assert arriving(f"SELECT MAX(v) FROM {HOURS} {BY_HOUR}", [None, True, None, 5, 7], way) == ([7], [True])
+
+
+def test_an_array_of_columns_does_not_need_them_to_be_arrays():
+    assert rows_of(sql("SELECT ARRAY_CONTAINS(ARRAY[a, b], 2) AS r FROM t", t=[{"a": 1, "b": 2}])) == [{"r": True}]

@@ -83,6 +83,12 @@ def paired(old: Ints, new: Ints, *, none: int) -> tuple[Ints, Ops, Ints]:
     return rows[present], ops[present], present >> 1
 
 
+def undone(changes: pa.RecordBatch) -> pa.RecordBatch:
+    """The changes that put the table back as it was before these."""
+    backwards = changes[::-1]
+    return with_ops(without_ops(backwards), DELETE - ops_of(backwards))
+
+
 def spelled(changes: pa.RecordBatch) -> pa.RecordBatch:
     """Changes as users see them: `_op` is text, and comes first."""
     return without_ops(changes).add_column(0, OP, text_column(OP_TEXTS).take(changes[OP]))

@@ -11,8 +11,9 @@ from panewise.errors import UnknownColumn
 class Scope:
     """A name that matches nothing is a mistake, unless its column may still appear. Until then it is null."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, *, live: bool = False) -> None:
         self.schema = schema  # with the null columns
+        self.live = live  # whether a type that does not suit the step must cost only the rows, as it may yet widen
         self.missing: list[UnknownColumn] = []  # each is a mistake if it is still missing when a finite input ends
         self._blank = schema.blank or not schema.fields
 

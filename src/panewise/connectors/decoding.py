@@ -50,6 +50,7 @@ class Decoder:
             reading.time_unit,
             reading.time_format,
             loose=scan.source.open_ended,
+            live=scan.source.live,
         )
         self._nulls_bad = reading.nulls_bad
         self._with_nulled = set[str]()  # the columns of which that has been said
@@ -67,6 +68,11 @@ class Decoder:
 
     def end(self) -> None:
         self.schema = replace(self.schema, blank=not (self._names or self.read))
+
+    @property
+    def has_lone_value(self) -> bool:
+        """Whether a column's type rests on a single value, so that its reader must see the next."""
+        return any("one value" in reader.learnt for reader in self._readers.values())
 
     def schema_of(self, batch: Batch) -> Schema:
         """That of a batch that it gave earlier, or of one that only passes time."""

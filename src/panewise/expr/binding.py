@@ -1,6 +1,7 @@
 """From a term to the typed tree."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Literal
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from panewise.columns.types import is_list
 from panewise.columns.values import text_column
-from panewise.errors import did_you_mean
+from panewise.errors import UsageError, did_you_mean
 from panewise.expr import tree
 from panewise.expr.casts import cast
 from panewise.expr.datatypes import BIGINT, BOOLEAN, DOUBLE, ELAPSED, INT, MONTHS, MOST_DIGITS, NULL, TEXT, type_name
@@ -17,6 +18,7 @@ from panewise.expr.functions import collections, encodings, json, logic, regex, 
 from panewise.expr.functions.numbers import number_of
 from panewise.expr.functions.registry import FUNCTIONS, CallSite, function_of
 from panewise.expr.functions.times import time_of
+from panewise.expr.strays import failing_with, suspects, unfit
 from panewise.expr.terms import GROUP_WINDOWS, PYTHON, PYTHON_AGGREGATE, SPARK_WINDOWS, Term
 from panewise.expr.tree import Expr, constant, null
 from panewise.expr.vectors import from_arrow
@@ -67,8 +69,8 @@ def check_call(term: Term, aggregates: Iterable[str] = ()) -> None:
 class Binder:
     """Equal terms become one part of the tree, which is computed once."""
 
-    def __init__(self, dialect: Dialect, resolve: Callable[[Term], Expr]) -> None:
-        self._dialect, self._resolve = dialect, resolve
+    def __init__(self, dialect: Dialect, resolve: Callable[[Term], Expr], *, live: bool = False) -> None:
+        self._dialect, self._resolve, self._live = dialect, resolve, live
         self._bound: dict[tuple[object, ...], Expr] = {}
 
     def bind(self, term: Term) -> Expr:
@@ -83,10 +85,24 @@ class Binder:
                 value = self._resolve(term)
                 value = replace(value, declared=True) if self._dialect.declared == "all" else value
             else:
-                value = _constant(term) if term.op in _LEAVES else self._called(term, arguments)
+                value = _constant(term) if term.op in _LEAVES else self._called_or_failing(term, arguments)
             loose = self._dialect.declared == "none" and value.declared and pa.types.is_integer(value.type)
             self._bound[key] = replace(value, declared=False if loose else value.declared, term=term)
         return self._bound[key]
+
+    def _called_or_failing(self, term: Term, values: list[Expr]) -> Expr:
+        """A live column's first value may be a stray whose type does not suit. Then only its rows fail."""
+        try:
+            return self._called(term, values)
+        except UsageError as error:
+            letters, values, needed = function_of(term).letters(term), list(values), []
+            for index in suspects(values) if self._live else ():
+                values[index] = null() if term.op == "TRY_CAST" else unfit(values[index], str(error))
+                if letters[index] != "r":  # a result is needed only by the rows that choose it
+                    needed.append(values[index])
+                with suppress(UsageError):
+                    return failing_with(self._called(term, values), needed)
+            raise
 
     def _called(self, term: Term, values: list[Expr]) -> Expr:
         function, declared = function_of(term), _is_declared(term, values)

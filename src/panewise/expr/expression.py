@@ -118,7 +118,7 @@ class Formula(Expression):
         return self
 
     def bind(self, scope: Scope) -> Expr:
-        bound = Binder(self.dialect, partial(self._resolve, scope)).bind(self.term)
+        bound = Binder(self.dialect, partial(self._resolve, scope), live=scope.live).bind(self.term)
         if bound.type == MONTHS and not self.name:
             raise self.term.place.unsupported("An interval of months as a column", "Add it to a time.")
         # As a column, a constant is as declared as its table.

@@ -56,6 +56,8 @@ def argument_uses(term: Term, use: TypeHint) -> list[TypeHint]:
         letters = "la"[: len(letters)]
     if use == TypeHint.KEY and term.op in ("AND", "OR"):  # the condition of a join
         return [TypeHint.FLAG if part.op == "COLUMN" else use for part in term.args]
+    if use == TypeHint.ARRAY and term.op == "ARRAY":
+        return [TypeHint.VALUE] * len(letters)
     if use == TypeHint.KEY and term.op == "ROW":
         return [use] * len(letters)
     matched = TypeHint.KEY if use == TypeHint.KEY else TypeHint.VALUE

@@ -12,7 +12,7 @@ from panewise.columns.scope import Scope
 from panewise.errors import UnknownColumn
 from panewise.operators.changes.rowwise import PassingChanges
 from panewise.operators.contract import Operator, OperatorContext
-from panewise.plan.node import Changes, Node, Scan, walk
+from panewise.plan.node import Changes, Node, Scan, is_live, walk
 from panewise.planner.bind import rows, windows  # noqa: F401
 from panewise.planner.bind.base import KeySelector, binding_of
 from panewise.planner.changes import with_changes
@@ -32,7 +32,7 @@ class BoundStep:
 def bind(node: Node, inputs: Sequence[Schema], id: str = "") -> BoundStep:
     """Raises `UsageError` if the inputs do not suit the step. The fields that it makes get ids that begin with `id`."""
     passing = node.changes == Changes.PASSED and is_changelog(inputs[0])
-    scopes = [Scope(without_op(schema) if passing else schema) for schema in inputs]
+    scopes = [Scope(without_op(schema) if passing else schema, live=is_live(node)) for schema in inputs]
     binding = binding_of(node, scopes)
     inputs, selectors = tuple(scope.schema for scope in scopes), binding.key_selectors
     if passing:

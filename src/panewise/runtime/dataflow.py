@@ -58,6 +58,10 @@ class Dataflow:
             node: self._table(node, settings) for node in self._nodes if isinstance(node, Lookup)
         }
         self._build = builder(plan, settings, self.control, self._tables)
+        self.outputs = {
+            output: OutputState(index, keeps_changes=whole and output.properties.changelog)
+            for index, output in enumerate(plan.outputs)
+        }
         self._connect()
         self._opening: list[tuple[Branch, Batch]] | None = [] if whole else None
         self._moved = False  # whether the state has come from another plan, and no batch has passed since
@@ -98,7 +102,6 @@ class Dataflow:
             node: self._runner(node, self.plan.ids[node], self._counts.metrics_for(node), self._build)
             for node in self._nodes
         }
-        self.outputs = {output: OutputState(index) for index, output in enumerate(self.plan.outputs)}
         self._consumers: dict[Node, dict[tuple[Node, int], Consumer]] = {node: {} for node in self.plan.steps}
         for node in self.plan.steps:
             for side, source in enumerate(node.inputs):
@@ -145,16 +148,22 @@ class Dataflow:
             yield from self._open(branch, Batch(NO_COLUMNS, NO_INTS, NO_INTS, watermark, now, progress=source.progress))
 
     def is_opening(self) -> bool:
-        """Whether the job has had so little input, and given out so little, that it could start again unnoticed."""
+        """Whether the job has had so little input, and given out so little, that it could start again.
+
+        The results of a changelog do not prevent that, since they can be retracted.
+        """
         if self._opening is not None:
             rejected = any(runner.metrics.rejected for runner in self.runners.values())
-            if self.results or rejected or self._opening_size > _OPENING_ROWS:
-                self._opening = None
+            final = any(output.results and output.given is None for output in self.outputs.values())
+            if final or rejected or self._opening_size > _OPENING_ROWS:
+                self.end_opening()
         return self._opening is not None
 
     def end_opening(self) -> None:
         """No column's type is in doubt, so the first rows need not be kept."""
         self._opening = None
+        for output in self.outputs.values():
+            output.given = None
 
     def _open(self, branch: Branch, batch: Batch) -> Iterator[Result]:
         """Rows that come one at a time can mislead about a column's type, as a stray word before its numbers does."""
@@ -168,6 +177,8 @@ class Dataflow:
 
     def _start_again(self, opening: list[tuple[Branch, Batch]]) -> Iterator[Result]:
         self._opening, self._opening_size = opening, sum(len(batch) + 1 for _, batch in opening)
+        for output in self.outputs.values():
+            yield from output.take_back()
         self._connect()
         for branch, batch in opening:
             yield from self.flow(branch.scan, batch, branch.decoder.schema_of(batch))
@@ -312,7 +323,7 @@ class Dataflow:
 
     def restore(self, saved: SavedJob) -> None:
         """Take over a state whose ids are those of this plan."""
-        self._opening = None
+        self.end_opening()
         for source in self.sources:
             if source.step.id in saved.sources:
                 source.restore(saved.sources[source.step.id])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.changes import spelled
+from panewise.columns.changes import spelled, undone
 from panewise.columns.schema import Role, Schema
 from panewise.columns.widening import conform, widened
 from panewise.connectors.decoding import Decoder, Prepared
@@ -99,8 +99,9 @@ class Result(NamedTuple):
 class OutputState:
     """Gives results as users see them: without hidden columns, and with no column lost or narrowed since the last."""
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, *, keeps_changes: bool = False) -> None:
         self._index = index
+        self.given: list[pa.RecordBatch] | None = [] if keeps_changes else None  # while the job may yet start again
         self._latest = self.schema = Schema()
         self._changes = False
         self.results, self.watermark = 0, NEVER
@@ -115,4 +116,15 @@ class OutputState:
             self._latest, self.schema = schema, widened(self.schema, shown)
             self._changes = any(field.role == Role.CHANGE for field in shown)
         rows = batch.rows if batch.rows.schema.equals(self.schema.arrow) else conform(batch.rows, self.schema.arrow)
+        if self.given is not None and len(rows):
+            self.given.append(rows)
         yield Result(self._index, spelled(rows) if self._changes else rows)
+
+    def take_back(self) -> Iterator[Result]:
+        """Undo every change so far, since the job starts again."""
+        while self.given:
+            changes = undone(self.given.pop())
+            self.results += len(changes)
+            yield Result(self._index, spelled(conform(changes, self.schema.arrow)))
+        if not self.results:
+            self._latest = self.schema = Schema()

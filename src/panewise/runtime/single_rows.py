@@ -71,9 +71,10 @@ class SingleRows:
         # A compared column may have begun as text by mistake, and then the first rows are needed to start again.
         numeric = {field.name.casefold() for field in decoder.schema if field.type in (pa.int64(), pa.float64())}
         compared = {name for name, hint in required.uses.items() if hint == TypeHint.ORDER}
-        if compared <= numeric and decoder.read > 1:  # and one boolean may be a stray among numbers
+        computed = {name.partition(".")[0] for name, hint in required.uses.items() if hint == TypeHint.NUMBER}
+        if compared | computed <= numeric:  # and booleans may be strays among numbers
             flow.end_opening()
-        if not flow.is_opening():
+        if not flow.is_opening() and not decoder.has_lone_value:
             self._built_for, self._first = parts, self._after(scan, decoder.schema)
             self._reader = SingleRowDecoder(decoder.schema, required, scan.reading)
 

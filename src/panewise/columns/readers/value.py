@@ -35,6 +35,7 @@ _INT, _FLOAT, _NULL, _BOOL = pa.int64(), pa.float64(), pa.null(), pa.bool_()
 _TRUE = ["true", "True", "TRUE"]
 _FLAGS = text_column([*_TRUE, "false", "False", "FALSE", ""])
 _VOTERS = 1000  # how many values decide whether a column that is only compared holds numbers
+_STRAY_ROWS = 100  # booleans that a number follows within so many rows were strays, in a column that is computed with
 
 
 def _shape(kind: pa.DataType) -> type | None:
@@ -61,6 +62,7 @@ class ValueReader(Reader):
         self._kind = _NULL
         self._steady: pa.Field | None = None  # a field whose columns are known to need nothing done
         self._doubtful: pa.Field | None = None  # under which to read again first values that may have misled it
+        self._had_stray_flags = False
 
     def state(self) -> dict[str, Any]:
         kind = schema_text(pa.schema([("", self._kind)]))
@@ -106,7 +108,7 @@ class ValueReader(Reader):
         return draft
 
     def settle(self, draft: Draft, findings: Findings) -> pa.Array:
-        if draft.field is self._steady:
+        if draft.field is self._steady and "one value" not in self.learnt:
             return self._noting_length(draft.column) if self._kind.id == _INT.id else draft.column
         column = self._settled(draft, findings)
         self._steady = (
@@ -117,15 +119,30 @@ class ValueReader(Reader):
         return column
 
     def reconsider(self, columns: Iterable[pa.Array]) -> pa.Field | None:
-        if self._doubtful is not None and self._doubtful.type == _BOOL:
-            stray, self._doubtful = self._doubtful, None
-            return stray
+        if self._forget_stray_flags():
+            return pa.field(self.name, self._kind)
         if self._doubtful is None or self._kind != TEXT:
             return None
         if not self._are_numbers(Draft(self._doubtful, pa.concat_arrays([cast(column, TEXT) for column in columns]))):
             return None
         self._kind, self._steady = _INT, None
         return self._doubtful
+
+    def _forget_stray_flags(self) -> bool:
+        """Whether booleans have given way to numbers since it was last asked, here or within the values."""
+        inner = [reader._forget_stray_flags() for reader in self._members.values() if isinstance(reader, ValueReader)]
+        own, self._had_stray_flags = self._had_stray_flags, False
+        return own or any(inner)
+
+    def _values_so_far(self) -> int:
+        """Up to two. It is kept only for booleans, objects and arrays, of which a single one may be a stray."""
+        return 0 if self._kind == _NULL else 1 if "one value" in self.learnt else 2
+
+    def _count_values(self, column: pa.Array) -> None:
+        if self._values_so_far() + len(column) - column.null_count == 1:
+            self.learnt["one value"] = True
+        else:
+            self.learnt.pop("one value", None)
 
     def _noting_length(self, wholes: pa.Array) -> pa.Array:
         """A column that has had an integer too long for a float turns to text rather than to floats."""
@@ -214,8 +231,10 @@ class ValueReader(Reader):
         if use != TypeHint.TEXT and self._kind != TEXT:
             if mark == BARE and self._kind in (_NULL, _BOOL) and (flags := flags_of(column)) is not None:
                 return flags
-            if use == TypeHint.ORDER and self._kind == _BOOL and findings.earlier > 1:
-                return self._flags_only(draft, findings)
+            if use == TypeHint.ORDER and self._kind == _BOOL and self._values_so_far() > 1:
+                flags, others = _flags_in(column)
+                self._refuse(draft, others, "is not true or false, as earlier values are", findings)
+                return flags
             if use == TypeHint.NUMBER or (use == TypeHint.ORDER and is_number(self._kind)):
                 return self._numbers(draft, findings, widen=self._kind == _FLOAT)
             may_be = mark == BARE or (mark == MIXED and use == TypeHint.ORDER)
@@ -229,14 +248,6 @@ class ValueReader(Reader):
                 if numbers.type != _NULL or self._kind != _NULL or use == TypeHint.ORDER:
                     return numbers
         return self._as_text(column, mark)
-
-    def _flags_only(self, draft: Draft, findings: Findings) -> pa.Array:
-        import pyarrow.compute as pc
-
-        found = pc.index_in(draft.column, value_set=_FLAGS)
-        indices, known = values_of(found, np.int32), valid_of(found)
-        self._refuse(draft, valid_of(draft.column) & ~known, "is not true or false, as earlier values are", findings)
-        return column_of(indices < len(_TRUE), valid=known & (indices < len(_FLAGS) - 1))
 
     def _as_text(self, column: pa.Array, mark: bytes | None) -> pa.Array:
         use = self._use
@@ -253,13 +264,15 @@ class ValueReader(Reader):
         if kind == _INT:
             self._noting_length(column)
         if kind == known or known == _NULL:
+            if kind == _BOOL and self._use == TypeHint.ORDER:
+                self._count_values(column)
             self._kind = kind
             return column
         if column.null_count == len(column):
             return pa.nulls(len(column), known)
         both = None if TEXT in (known, kind) else wider(known, kind)
         if known == _BOOL and is_number(kind) and self._gives_way(findings):
-            both, self._doubtful = kind, pa.field(self.name, _BOOL) if findings.earlier == 1 else None
+            both, self._had_stray_flags = kind, self._use == TypeHint.ORDER or findings.earlier <= _STRAY_ROWS
         elif known == TEXT or (
             self._use in (TypeHint.VALUE, TypeHint.TEXT) and (not both or (both == _FLOAT and self.learnt.get("long")))
         ):
@@ -279,11 +292,14 @@ class ValueReader(Reader):
             self._refuse(draft, valid_of(column), f"is not like the earlier values, which are {known}", findings)
             return pa.nulls(len(column), known)
         self._kind = both
+        self.learnt.pop("one value", None)
         return cast(column, both)
 
     def _gives_way(self, findings: Findings) -> bool:
-        """Whether the booleans so far were strays among numbers. In a compared column, only the first row can be."""
-        return findings.earlier <= 1 if self._use == TypeHint.ORDER else self._use != TypeHint.VALUE
+        """Whether the booleans so far were strays among numbers. In a compared column, only a single one can be."""
+        if self._use == TypeHint.VALUE or (self._use == TypeHint.ORDER and self._values_so_far() > 1):
+            return False
+        return self._inference.live or (findings.tentative and findings.earlier <= _STRAY_ROWS)
 
     def _starts_nested(self, draft: Draft) -> bool:
         if self._wanted_shape and self._inference.loose and not pa.types.is_map(draft.column.type):
@@ -308,6 +324,13 @@ class ValueReader(Reader):
             return dict if telling[0] == ord("{") else list
         return list if ord("[") in first else _shape(self._kind)
 
+    def _began_with_stray(self, draft: Draft, unlike: Bools) -> bool:
+        """Whether the second value is unlike the first. The column is then text, as in the other order."""
+        if self._wanted_shape or self._use != TypeHint.VALUE or (earlier := self._values_so_far()) > 1:
+            return False
+        self._count_values(draft.column)
+        return bool(unlike[valid_of(draft.column)][: 2 - earlier].any())
+
     def _nested(self, draft: Draft, findings: Findings) -> pa.Array:
         if draft.column.null_count == len(draft.column) and not _shape(draft.column.type):
             return pa.nulls(len(draft.column), self._kind)
@@ -315,6 +338,9 @@ class ValueReader(Reader):
         if shape is dict and self._kind == EMPTY_LISTS:
             self._kind, self._members = _NULL, {}
         column, unlike = (shape is dict and draft.split) or _split(draft, shape)
+        if self._began_with_stray(draft, unlike):
+            self._kind, self._members = TEXT, {}
+            return self._settled(draft, findings)
         why = "the job needs" if self._wanted_shape else "earlier values are"
         cause = f"is not an {'object' if shape is dict else 'array'}, as {why}"
         self._refuse(draft, unlike, cause, findings)
@@ -341,9 +367,14 @@ def flags_of(texts: pa.Array) -> pa.Array | None:
 
     if not len(texts) or not pc.is_in(texts.slice(0, 1), value_set=_FLAGS)[0].as_py():
         return None
+    flags, others = _flags_in(texts)
+    return None if others.any() or flags.null_count == len(flags) else flags
+
+
+def _flags_in(texts: pa.Array) -> tuple[pa.Array, Bools]:
+    """The booleans in a column of text, and which rows hold something else."""
+    import pyarrow.compute as pc
+
     found = pc.index_in(texts, value_set=_FLAGS)
-    indices = values_of(found, np.int32)
-    filled = valid_of(found) & (indices < len(_FLAGS) - 1)
-    return (
-        column_of(indices < len(_TRUE), valid=filled) if found.null_count == texts.null_count and filled.any() else None
-    )
+    indices, known = values_of(found, np.int32), valid_of(found)
+    return column_of(indices < len(_TRUE), valid=known & (indices < len(_FLAGS) - 1)), valid_of(texts) & ~known

@@ -39,7 +39,8 @@ def bound_join(node: Join, scopes: Sequence[Scope]) -> BoundJoin:
     formulas = list(filter(None, (joining.on, joining.implied)))
     _await_columns(joining, formulas, scopes)
     sides = [without_op(scope.schema) for scope in scopes]
-    both = Scope(Schema(tuple(joined_fields(sides, joining.aliases)), growing=any(side.growing for side in sides)))
+    growing = any(side.growing for side in sides)
+    both = Scope(Schema(tuple(joined_fields(sides, joining.aliases)), growing=growing), live=is_live(node))
     parts = [part for formula in formulas for part in conjuncts(formula.term)]
     dialect = formulas[0].dialect if formulas else Dialect(tables=tuple(filter(None, joining.aliases)))
     if isinstance(node, IntervalJoin) and joining.shared is not None:

@@ -7,9 +7,11 @@ import pyarrow as pa
 
 from panewise.columns.schema import Field, Role, Schema
 from panewise.columns.scope import Scope
-from panewise.columns.types import TEXT
+from panewise.columns.types import TEXT, is_number
+from panewise.errors import UsageError
 from panewise.expr.coercion import unified
 from panewise.expr.expression import Dialect, Formula, reference
+from panewise.expr.strays import suspects
 from panewise.expr.terms import Place, SqlType, Term, call, column
 from panewise.operators.contract import Operator, OperatorContext
 from panewise.operators.projection import ComputeOperator, Projection
@@ -91,9 +93,15 @@ def _common(node: Union, scopes: Sequence[Scope], pair: tuple[Field, Field]) -> 
     kind = pair[0].type
     if kind != pair[1].type:
         values = [reference(scope, own, column(own.name, node.place)) for scope, own in zip(scopes, pair, strict=True)]
-        kind = unified(values, node.zone)[0].type
+        try:
+            kind = unified(values, node.zone)[0].type
+        except UsageError:
+            if not (scopes[0].live and (strays := suspects(values))):
+                raise
+            kind = pair[1 - strays[0]].type  # the cast to it fails the other side's rows
     long = any(field.long for field in pair)
-    if long and pa.types.is_floating(kind):
+    has_stray_flags = is_number(kind) and any(field.type == pa.bool_() for field in pair)
+    if (long and pa.types.is_floating(kind)) or has_stray_flags:
         kind = TEXT
     return Field(pair[0].name, kind, declared=all(field.declared for field in pair), long=long)
 
