@@ -513,3 +513,44 @@ def test_nulls_do_not_make_one_boolean_two(way):
 
 def test_an_array_of_columns_does_not_need_them_to_be_arrays():
     assert rows_of(sql("SELECT ARRAY_CONTAINS(ARRAY[a, b], 2) AS r FROM t", t=[{"a": 1, "b": 2}])) == [{"r": True}]
+
+
+@pytest.mark.parametrize("size", [8, 40, 1 << 20])
+@pytest.mark.parametrize(
+    "values", [["1.50", "n/a", "2", "word"], ["n/a", "1", "NA", "word"], ["TRUE", "False", "maybe"]]
+)
+def test_a_later_word_keeps_the_spelling_of_what_is_passed_on(saved, block, size, values):
+    block(size)
+    assert [row["v"] for row in read(saved(csv_of(values).rstrip(), "a.csv"))] == values
+    assert rows_of(sql("SELECT COUNT(v) AS n FROM t", t=saved(csv_of(values), "b.csv"))) == [{"n": len(values)}]
+
+
+@pytest.mark.parametrize("size", [8, 1 << 20])
+def test_looking_ahead_crosses_files_and_enters_objects(saved, block, size):
+    block(size)
+    saved('{"v": {"n": 1.50}}\n', "day1.jsonl")
+    last = saved('{"v": {"n": "word"}}\n', "day2.jsonl")
+    assert list(read(str(last).replace("day2", "day*"))) == [{"v": {"n": "1.50"}}, {"v": {"n": "word"}}]
+    assert [row["v"] for row in read(saved(csv_of(["n/a", "1.50"]), "a.csv"))] == [None, 1.5]
+
+
+@pytest.mark.parametrize("size", [8, 40, 1 << 20])
+def test_past_the_rows_that_are_looked_at_a_column_widens_at_its_row(saved, block, size, monkeypatch):
+    block(size)
+    monkeypatch.setattr("panewise.connectors.decoding.LOOK_AHEAD_ROWS", 2)
+    path = saved(csv_of(["1.50", "n/a", "2.50", "word", "3.50"]), "a.csv")
+    assert [row["v"] for row in read(path)] == [1.5, None, 2.5, "word", "3.50"]
+
+
+def test_a_row_that_is_set_aside_has_no_say_in_looking_ahead(saved, block):
+    block(8)
+    rows = read(saved(csv_of(["1.50"]) + "total,word\n", "a.csv"), time="ts", skip_bad=True).configure(rejects=[].append)
+    assert [row["v"] for row in rows] == [1.5]
+
+
+@pytest.mark.parametrize("size", [8, 1 << 20])
+def test_booleans_before_numbers_stop_a_finite_sum_in_any_block(saved, block, size):
+    block(size)
+    path = saved('{"v": true}\n' * 150 + '{"v": 5}\n', "a.jsonl")
+    with pytest.raises(InputError, match="in column 'v' is not"):
+        rows_of(sql("SELECT SUM(v) FROM t", t=path))

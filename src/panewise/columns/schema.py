@@ -38,6 +38,7 @@ class Field:
     declared: bool = False  # whether DDL or CAST gave the type, so that Flink's arithmetic applies
     bits: int = 64  # at most this wide in Flink, where SUM(INT) is an INT; ours has 64 bits
     mostly_numbers: bool = False  # text only because of some words among its numbers, which functions get as numbers
+    decimal: str = "."  # of text that may be read as numbers later: its likely mark, followed by "!" if that is certain
     long: bool = False  # whether it has held an integer that a float would round, and so meets floats as text
 
     @property

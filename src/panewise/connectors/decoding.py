@@ -1,6 +1,7 @@
 """The one place where rows enter: columns get their types, and rows that cannot be read are set aside."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -19,10 +20,11 @@ from panewise.columns.values import SURPLUS, batch_of
 from panewise.connectors.widening_rows import first_widening, part_of
 from panewise.errors import InputError, UnknownColumn
 from panewise.operators.contract import Batch, OperatorMetrics, Original
-from panewise.plan.endpoints import Broken, Parsed, RawChunk
+from panewise.plan.endpoints import Broken, Control, Parsed, RawChunk
 from panewise.plan.node import Scan
 from panewise.windows.grid import NEVER
 
+LOOK_AHEAD_ROWS = 1_000_000
 _NO_ROWS = Parsed(batch_of([], 0), lambda indices: [])
 
 
@@ -41,8 +43,8 @@ class _Layout(NamedTuple):
 
 
 class Decoder:
-    def __init__(self, scan: Scan, required: RequiredColumns) -> None:
-        reading = scan.reading
+    def __init__(self, scan: Scan, required: RequiredColumns, *, scouting: bool = False) -> None:
+        self._scan, reading = scan, scan.reading
         self._source, self._required, self._declared = scan.source, required, reading.declared
         self._inference = Inference(
             required,
@@ -51,7 +53,9 @@ class Decoder:
             reading.time_format,
             loose=scan.source.open_ended,
             live=scan.source.live,
+            scouting=scouting,
         )
+        self._may_look_ahead = self._source.in_files and self._declared is None
         self._nulls_bad = reading.nulls_bad
         self._with_nulled = set[str]()  # the columns of which that has been said
         self._readers: dict[str, Reader] = {}
@@ -115,15 +119,18 @@ class Decoder:
     def admit_in_steps(
         self, prepared: Prepared, metrics: OperatorMetrics, now: int, *, tentative: bool = False
     ) -> Iterator[Batch]:
-        """As `admit`, but a live input's column widens at the very row that needs it, however its rows were gathered.
+        """As `admit`, but the values do not depend on how the rows were gathered.
 
-        Each batch must be dealt with before the next is asked for.
+        On a live input, and past the first rows of files, a column widens at the very row that needs it. Within those
+        rows it looks ahead, where that could matter. Each batch must be dealt with before the next is asked for.
         """
-        while self._source.live and self._declared is None and len(prepared.parsed.rows) > 1:
+        while (self._source.live or self._source.in_files) and self._declared is None:
             prepared, names, notices = self._decided(prepared), self._names, list[str]()
             marks = [reader.mark() for reader in map(self._reader, prepared.drafts) if reader]
             columns, faults = self._settled(prepared, notices.append, tentative)
-            if [column.type for column in columns] == self._types:
+            count, looks_ahead = len(prepared.parsed.rows), self._must_look_ahead()
+            by_row = count > 1 and (self._source.live or self.read + count > LOOK_AHEAD_ROWS)
+            if not looks_ahead and (not by_row or [column.type for column in columns] == self._types):
                 for notice in notices:
                     metrics.notice(notice)
                 yield self._batch(prepared, columns, faults, metrics, now)
@@ -131,6 +138,10 @@ class Decoder:
             for undo in marks:
                 undo()
             self._names, self._order = names, []
+            if looks_ahead:
+                self._look_ahead()
+                prepared = self.prepare(replace(prepared.raw_chunk, parse=partial(replace, prepared.parsed)))
+                continue
             readers = {name: reader for name in prepared.drafts if (reader := self._reader(name))}
             row = first_widening(readers, prepared.parsed, self._required)
             ops = prepared.parsed.ops
@@ -144,6 +155,29 @@ class Decoder:
             )
             yield self.admit(first, metrics, now, tentative=tentative)
         yield self.admit(prepared, metrics, now, tentative=tentative)
+
+    def _must_look_ahead(self) -> bool:
+        """Whether a later word could show that values such as 1.50 and n/a were text, and should have stayed so."""
+        if not self._may_look_ahead or self.read >= LOOK_AHEAD_ROWS:
+            return False
+        return any(reader.has_respelled for reader in list(self._readers.values()))
+
+    def _look_ahead(self) -> None:
+        """Give the columns that are passed on the types that they have after the input's first rows."""
+        self._may_look_ahead = False
+        scout = Decoder(self._scan, self._required, scouting=True)
+        with suppress(InputError):  # reading it in earnest will say so
+            for raw_chunk in self._source.read(self._required, None, Control()):
+                parsed = raw_chunk.parse() if raw_chunk.parse else _NO_ROWS
+                if scout.read + len(parsed.rows) > LOOK_AHEAD_ROWS:
+                    parsed = part_of(parsed, slice(0, LOOK_AHEAD_ROWS - scout.read))
+                scout._settled(scout.prepare(RawChunk(partial(replace, parsed))), lambda notice: None, False)
+                scout.read += len(parsed.rows)
+                if scout.read >= LOOK_AHEAD_ROWS:
+                    break
+        for name, own in scout._readers.items():
+            if (reader := self._reader(name, scout._names)) and (own.has_respelled or reader.has_respelled):
+                reader.restore(own.state())
 
     def _settled(
         self, prepared: Prepared, notice: Callable[[str], None], tentative: bool
@@ -201,11 +235,18 @@ class Decoder:
 
     def state(self) -> dict[str, Any]:
         readers = {name: reader.state() for name in self._names if (reader := self._reader(name))}
-        return {"read": self.read, "columns": list(self._names), "readers": readers, "spelled": self._spellings.state()}
+        return {
+            "read": self.read,
+            "columns": list(self._names),
+            "readers": readers,
+            "spelled": self._spellings.state(),
+            "may look ahead": self._may_look_ahead,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.read, self._names = state["read"], list(state["columns"])
         self._order = []
+        self._may_look_ahead &= state.get("may look ahead", False)
         self._spellings.restore(state.get("spelled", []))
         for name, saved in state["readers"].items():
             if reader := self._reader(name):
@@ -238,8 +279,9 @@ class Decoder:
     def _field(self, name: str, kind: pa.DataType) -> Field:
         if self._declared is not None:
             return Field(name, self._declared.field(name).type, name, declared=True)
-        mixed = (reader := self._reader(name)) and reader.learnt.get("mostly numbers")
-        return Field(name, kind, name, mostly_numbers=bool(mixed), long=self._is_long(name))
+        learnt = reader.learnt if (reader := self._reader(name)) else {}
+        mixed, decimal = bool(learnt.get("mostly numbers")), learnt.get("decimal", ".")
+        return Field(name, kind, name, mostly_numbers=mixed, decimal=decimal, long=self._is_long(name))
 
     def _is_long(self, name: str) -> bool:
         return name in self._readers and bool(self._readers[name].learnt.get("long"))

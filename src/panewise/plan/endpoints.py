@@ -88,6 +88,7 @@ class Source(ABC):
 
     live = False  # whether the input may go on for ever, so that it needs a watermark and survives a bad row
     replayable = True  # whether `read` can resume from a position
+    in_files = False  # whether it is finite and costs little to read again, so that a decoder may look ahead
     open_ended = False  # whether a column that is absent at first may still appear
     has_objects = False  # whether a value may be any Python object, which is then read as its text
     on_spark = False  # whether only Spark can read it

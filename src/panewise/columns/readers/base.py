@@ -110,6 +110,11 @@ class Reader(ABC):
     def settle(self, draft: Draft, findings: Findings) -> pa.Array:
         """The column in its type so far, with nulls for the values that it reports as unreadable."""
 
+    @property
+    def has_respelled(self) -> bool:
+        """Whether it has given values that would be spelled otherwise, should a word turn their column to text."""
+        return any(reader.has_respelled for reader in self._members.values())
+
     def reconsider(self, columns: Iterable[pa.Array]) -> pa.Field | None:
         """Look at all that it has settled so far. If that misled it, returns the field under which to read it again."""
         return None

@@ -24,6 +24,7 @@ class Inference:
     time_format: str | None
     loose: bool  # whether the input has no schema, so that a number may stand where text is meant
     live: bool = False
+    scouting: bool = False  # whether only the types are wanted, so that no value need be kept
 
     def reader(self, name: str, use: TypeHint, beside: Iterable[str] = ()) -> Reader:
         """`beside` has the other columns' names. One that is spelled as a field of this column may be what is meant."""

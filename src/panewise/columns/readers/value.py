@@ -63,6 +63,11 @@ class ValueReader(Reader):
         self._steady: pa.Field | None = None  # a field whose columns are known to need nothing done
         self._doubtful: pa.Field | None = None  # under which to read again first values that may have misled it
         self._had_stray_flags = False
+        self._respelled = False
+
+    @property
+    def has_respelled(self) -> bool:
+        return self._respelled or super().has_respelled
 
     def state(self) -> dict[str, Any]:
         kind = schema_text(pa.schema([("", self._kind)]))
@@ -70,7 +75,7 @@ class ValueReader(Reader):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self._kind = schema_from(self.learnt.pop("type")).field(0).type
+        self._kind, self._steady = schema_from(self.learnt.pop("type")).field(0).type, None
         members = dict(self.learnt.pop("members"))
         for name, inner in members.items():
             self._member(name, members).restore(inner)
@@ -229,7 +234,10 @@ class ValueReader(Reader):
     def _from_text(self, draft: Draft, mark: bytes | None, findings: Findings) -> pa.Array:
         column, use = draft.column, self._use
         if use != TypeHint.TEXT and self._kind != TEXT:
+            if mark == BARE and "," in decimal_of(draft.field):
+                self.learnt["decimal"] = decimal_of(draft.field)
             if mark == BARE and self._kind in (_NULL, _BOOL) and (flags := flags_of(column)) is not None:
+                self._respelled |= use == TypeHint.VALUE
                 return flags
             if use == TypeHint.ORDER and self._kind == _BOOL and self._values_so_far() > 1:
                 flags, others = _flags_in(column)
@@ -244,8 +252,10 @@ class ValueReader(Reader):
                 and self._are_numbers(draft)
             ):
                 numbers = self._numbers(draft, findings, widen=self._kind == _FLOAT)
+                if use == TypeHint.VALUE and not self._respelled:
+                    self._respelled = numbers.type not in (_INT, _NULL) or _has_words_for_null(column, numbers)
                 # Until a number has been seen, NA may be Namibia.
-                if numbers.type != _NULL or self._kind != _NULL or use == TypeHint.ORDER:
+                if numbers.type != _NULL or self._kind != _NULL or use == TypeHint.ORDER or self._inference.scouting:
                     return numbers
         return self._as_text(column, mark)
 
@@ -359,6 +369,10 @@ class ValueReader(Reader):
             column = pa.StructArray.from_arrays(members, list(readers), mask=column_of(~valid_of(column)))
         self._kind = column.type
         return column
+
+
+def _has_words_for_null(texts: pa.Array, numbers: pa.Array) -> bool:
+    return bool(numbers.null_count and np.diff(bytes_of(texts)[0])[valid_of(texts) & ~valid_of(numbers)].any())
 
 
 def flags_of(texts: pa.Array) -> pa.Array | None:

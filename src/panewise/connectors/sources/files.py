@@ -166,6 +166,8 @@ class Split:
 
 
 class FileSource(Source):
+    in_files = True
+
     def __init__(self, pattern: str, options: Options) -> None:
         self.pattern, self.options, self.skip_bad = pattern, replace(options, root=root_of(pattern)), options.skip_bad
         # A declared table's files need not be there until they are read: an earlier INSERT may write them.

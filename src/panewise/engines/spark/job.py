@@ -79,7 +79,7 @@ class Rehearsal(Dataflow):
                 self.seeds.append(None)
                 continue
             for (_, scan, decoder, metrics), prepared in zip(source.branches, source.prepare(raw_chunk), strict=True):
-                batch = decoder.admit(prepared, metrics, 0)
+                *_, batch = decoder.admit_in_steps(prepared, metrics, 0)
                 for result in self.flow(scan, batch.take(NO_INTS), decoder.schema):
                     self.schema = result.rows.schema
             self.seeds.append([branch.decoder.state() | {"read": 0} for branch in source.branches])
