@@ -516,9 +516,7 @@ def test_an_array_of_columns_does_not_need_them_to_be_arrays():
 
 
 @pytest.mark.parametrize("size", [8, 40, 1 << 20])
-@pytest.mark.parametrize(
-    "values", [["1.50", "n/a", "2", "word"], ["n/a", "1", "NA", "word"], ["TRUE", "False", "maybe"]]
-)
+@pytest.mark.parametrize("values", [["1.50", "n/a", "2", "word"], ["n/a", "1", "NA", "word"], ["TRUE", "False", "so"]])
 def test_a_later_word_keeps_the_spelling_of_what_is_passed_on(saved, block, size, values):
     block(size)
     assert [row["v"] for row in read(saved(csv_of(values).rstrip(), "a.csv"))] == values
@@ -544,7 +542,9 @@ def test_past_the_rows_that_are_looked_at_a_column_widens_at_its_row(saved, bloc
 
 def test_a_row_that_is_set_aside_has_no_say_in_looking_ahead(saved, block):
     block(8)
-    rows = read(saved(csv_of(["1.50"]) + "total,word\n", "a.csv"), time="ts", skip_bad=True).configure(rejects=[].append)
+    rows = read(saved(csv_of(["1.50"]) + "total,word\n", "a.csv"), time="ts", skip_bad=True).configure(
+        rejects=[].append
+    )
     assert [row["v"] for row in rows] == [1.5]
 
 

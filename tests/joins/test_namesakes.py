@@ -2,8 +2,9 @@
 
 import pandas as pd
 import pytest
+from support.interleaving import Interleaved, timed
 
-from panewise import ManualClock, agg, read, sql
+from panewise import ManualClock, PanewiseError, agg, read, sql
 
 TS = "2026-03-14 09:00:00"
 LEFT = [{"ts": TS, "id": 1, "size": 3}, {"ts": TS, "id": 2, "size": 4}]
@@ -74,3 +75,56 @@ def test_a_lookup_learns_the_columns_of_live_rows(right, second):
 )
 def test_a_bare_name_in_sql_leaves_its_namesake_alone(left, right, second, query):
     assert sorted(tuple(row.values()) for row in sql(query, a=left, b=right)) == [(6, "007"), (8, second)]
+
+
+def pushed_join(make, lefts, rights, order, *, restores=False):
+    """The results and the rejects of a join of two live inputs, whose rows come in the order of `order`'s letters."""
+    job, results, rows = Interleaved(make(timed("l"), timed("r"))), [], {"l": iter(lefts), "r": iter(rights)}
+    for name in order:
+        results += job.push(name, {"ts": TS, **next(rows[name])})
+        job.check_counts()
+        if restores:
+            job.restart()
+    return results + job.end("l") + job.end("r"), job.rejects
+
+
+@pytest.mark.parametrize("restores", [False, True])
+@pytest.mark.parametrize("order", ["llrrr", "rrrll", "rlrrl"])
+@pytest.mark.parametrize("between", [None, ("0s", "1s")])
+def test_a_live_left_shows_by_its_rows_whose_column_a_name_means(order, between, restores):
+    rights = [
+        {"id": 1, "size": "007", "price": "free"},
+        {"id": 1, "size": "007", "price": "1,234.5"},
+        {"id": 2, "size": "XL", "price": "n/a"},
+    ]
+    results, rejects = pushed_join(
+        lambda left, right: doubled(left.join(right, on="id", between=between)), LEFT, rights, order, restores=restores
+    )
+    assert shown(results) == [(6, "007", 2469), (8, "XL", None)]
+    assert [(reject.row["price"], reject.reason) for reject in rejects] == [("free", "unreadable")]
+
+
+@pytest.mark.parametrize("order", ["lrr", "rrl"])
+def test_a_live_right_still_has_its_own_columns_read_by_their_use(order):
+    rights = [{"id": 1, "sent": "14.03.2026 09:05", "paid": "yes", "n": n} for n in (9, "many")]
+
+    def make(left, right):
+        return left.join(right, on="id").filter("paid AND n > size").select(minute="MINUTE(sent)", n="n")
+
+    results, rejects = pushed_join(make, LEFT, rights, order)
+    assert (results, len(rejects)) == ([{"minute": 5, "n": 9}], 1)
+
+
+@pytest.mark.parametrize("step", ["join", "join_asof"])
+def test_an_iterator_or_a_function_on_the_left(right, second, step):
+    for left in (read(iter(LEFT), time="ts"), read(LEFT, time="ts").map(dict)):
+        joined = getattr(left, step)(read(right, time="ts"), on="id")
+        assert shown(doubled(joined)) == [(6, "007", 2469), (8, second, None)]
+
+
+def test_the_right_keeps_its_decimal_mark_and_its_bad_rows_stop_a_finite_job(saved):
+    prices = saved("prices.csv", ["id;price", "1;1,250", "2;free"])
+    with pytest.raises(PanewiseError, match="line 3: 'free' in column 'price' is not a number"):
+        list(read(iter(LEFT)).join(read(prices, decimal=","), on="id").select(cost="price * 2"))
+    joined = read(iter(LEFT)).join(read(prices, decimal=",", skip_bad=True), on="id")
+    assert list(joined.select(cost="price * 2").configure(rejects=[].append)) == [{"cost": 2.5}]

@@ -70,7 +70,8 @@ def _named(scope: Scope, name: str, value: Expression) -> tuple[Field, int | Exp
     if isinstance(bound, ColumnRef):
         copied = scope.schema.fields[bound.index]
         if bound.term.op == "COLUMN":
-            return replace(field, type=copied.type, id=copied.id, bits=copied.bits, long=copied.long), bound.index
+            field = replace(field, bits=copied.bits, decimal=copied.decimal, long=copied.long)
+            return replace(field, type=copied.type, id=copied.id), bound.index
         if copied.type == bound.type:
             return replace(field, id=copied.id), bound.index
     return field, bound

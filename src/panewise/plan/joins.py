@@ -9,11 +9,14 @@ from panewise.operators.join.caching import Caching
 from panewise.plan.assign import Whole
 from panewise.plan.changes import retracts_late, ttl_before
 from panewise.plan.endpoints import PlanProperties
-from panewise.plan.node import Changes, Node, is_live
+from panewise.plan.node import Changes, Node, is_live, walk
 from panewise.windows.durations import spell
 
 ARRAY = "[array]"
 RIGHT = "_right"  # in the Python API, it ends the name of a right column that clashes
+# Hints that change or refuse values, each with one that keeps what it needs.
+_PUT_OFF = dict.fromkeys((TypeHint.ORDER, TypeHint.FLAG, TypeHint.NUMBER, TypeHint.TIME), TypeHint.VALUE)
+_PUT_OFF |= {TypeHint.EXACT: TypeHint.DIGITS}
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,23 @@ class Join(Node):
         return None
 
     def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
-        return self.required_beside((), after, side)
+        put_off = self.hints_put_off(after) if side else {}
+        hints = dict(after.hints) | {ColumnName(name): _PUT_OFF[hint] for name, hint in put_off.items()}
+        return self.required_beside((), replace(after, hints=hints), side)
+
+    def hints_put_off(self, after: RequiredColumns) -> dict[str, TypeHint]:
+        """Those that hold for the right's columns only if the left, once its rows show it, has no such names."""
+        shared = self.joining.shared
+        if shared is None or all(step.sure_names for step in walk(self.inputs[0])):
+            return {}
+        wanted, keys = self.required_beside((), after, 1).hints, {name.casefold() for name in shared}
+        return {
+            used.name: hint
+            for used, hint in after.hints.items()
+            if hint in _PUT_OFF and wanted.get(used) == hint and used.name.casefold() not in keys
+            if "." not in used.name and not self.joining.before_renaming(used.name)
+            if ColumnName(used.name + RIGHT) not in after.hints
+        }
 
     def required_beside(self, left_names: Sequence[str], after: RequiredColumns, side: int) -> RequiredColumns:
         """Each side is asked for what its aliases qualify, for bare names, and for what `name0` may stand for.
@@ -165,6 +184,10 @@ class LookupJoin(FiniteJoin):
     """The table is not read as an input but as it is needed, so it can change while the job runs or rests."""
 
     caching: Caching = field(default_factory=Caching)
+
+    def hints_put_off(self, after: RequiredColumns) -> dict[str, TypeHint]:
+        """The table is read only once the rows have shown their names."""
+        return {}
 
     @property
     def kept_for_ever(self) -> str | None:

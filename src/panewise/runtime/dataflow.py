@@ -99,7 +99,9 @@ class Dataflow:
 
     def _connect(self) -> None:
         self.runners = {
-            node: self._runner(node, self.plan.ids[node], self._counts.metrics_for(node), self._build)
+            node: self._runner(
+                node, self.plan.ids[node], self._counts.metrics_for(node), self._build, self.plan.required[node]
+            )
             for node in self._nodes
         }
         self._consumers: dict[Node, dict[tuple[Node, int], Consumer]] = {node: {} for node in self.plan.steps}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from panewise.columns.required import RequiredColumns
 from panewise.columns.schema import Schema
 from panewise.operators.contract import Batch, OperatorMetrics
 from panewise.plan.node import Node
@@ -10,8 +11,10 @@ from panewise.runtime.runner import Builder, OperatorRunner
 
 
 class MeteredRunner(OperatorRunner):
-    def __init__(self, meter: Meter, node: Node, id: str, metrics: OperatorMetrics, build: Builder) -> None:
-        super().__init__(node, id, metrics, build)
+    def __init__(
+        self, meter: Meter, node: Node, id: str, metrics: OperatorMetrics, build: Builder, after: RequiredColumns
+    ) -> None:
+        super().__init__(node, id, metrics, build, after)
         self._meter = meter
 
     def process(self, batch: Batch, schema: Schema, side: int = 0) -> Iterator[Batch]:

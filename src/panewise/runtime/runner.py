@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from panewise.columns.arrays import empty_rows
+from panewise.columns.required import EVERYTHING, RequiredColumns
 from panewise.columns.schema import Schema
 from panewise.columns.widening import conform, widened
 from panewise.operators.contract import NO_INTS, Answer, Batch, Operator, OperatorMetrics, RowTaker, Snapshot
@@ -17,6 +18,7 @@ from panewise.runtime.cutoff import Cutoff
 from panewise.runtime.idle_inputs import idle_inputs_of
 from panewise.runtime.journal import Entries, Journal
 from panewise.runtime.mini_batch import MiniBatch
+from panewise.runtime.namesakes import right_columns_of
 from panewise.windows.grid import FOREVER, NEVER
 
 Builder = Callable[[BoundStep, OperatorMetrics], Operator]
@@ -38,7 +40,9 @@ class RunnerState:
 
 
 class OperatorRunner:
-    def __init__(self, node: Node, id: str, metrics: OperatorMetrics, build: Builder) -> None:
+    def __init__(
+        self, node: Node, id: str, metrics: OperatorMetrics, build: Builder, after: RequiredColumns = EVERYTHING
+    ) -> None:
         self.node, self.id, self.metrics, self._build = node, id, metrics, build
         self.step: BoundStep | None = None
         self.operator: Operator | None = None
@@ -50,6 +54,7 @@ class OperatorRunner:
         self._latest = list(self._inputs)
         self._cutoff: Cutoff | None = None
         self._idle_inputs = idle_inputs_of(node)
+        self._right_columns = right_columns_of(node, after, metrics)
         self._has_rows = False  # an empty input lacks every column, and that is no mistake
         self._unjournaled = False  # whether rows reach the operator that the journal does not see
         self._waiting: Entries = []  # rows that came before every input had shown its schema
@@ -59,6 +64,8 @@ class OperatorRunner:
         """Take a batch of one input. While a result is being yielded, `self.schema` is its schema."""
         if self._idle_inputs:
             batch = replace(batch, watermark=self._idle_inputs.watermark(batch, side, self._watermarks))
+        if self._right_columns and side and (left := self._inputs[0]) is not None:
+            batch, schema = self._right_columns.read(batch, schema, left)
         if schema is not self._latest[side] and self._tells_schema(batch, side):
             yield from self._follow(schema, side, batch)
         if self.step is None or self.operator is None:
@@ -110,10 +117,23 @@ class OperatorRunner:
         self._inputs[side] = wider
         if None in self._inputs:
             return
+        if known is None and side == 0:
+            self._read_waiting_rows(wider)
         previous = self.operator
         self._bind(previous.snapshot() if previous else None)
         if previous is None:
             yield from self._start(batch)
+
+    def _read_waiting_rows(self, left: Schema) -> None:
+        """The right's rows that came before the left had shown its names."""
+        if self._right_columns is None or (right := self._inputs[1]) is None:
+            return
+        nothing = Batch(empty_rows(right.arrow), NO_INTS, NO_INTS, NEVER, 0)
+        _, widest = self._right_columns.read(nothing, right, left)
+        for index, (side, batch) in enumerate(self._waiting):
+            batch, schema = self._right_columns.read(batch, right.as_found(batch.rows.schema, right.zone), left)
+            self._waiting[index], widest = (side, batch), widened(widest, schema)
+        self._inputs[1], self._latest[1] = widest, None
 
     def _bind(self, snapshot: Snapshot | None) -> None:
         known = {unknown.name for unknown in self.step.missing} if self.step else set()
