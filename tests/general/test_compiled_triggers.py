@@ -6,9 +6,23 @@ from dataclasses import replace
 
 import pytest
 
-from panewise import PROCESSING_TIME, Cumulating, Global, ManualClock, Sliding, Tumbling, agg, evictors, read, triggers
-from panewise.plan.window import Choice
+from panewise import (
+    PROCESSING_TIME,
+    Count,
+    Cumulating,
+    Global,
+    ManualClock,
+    Session,
+    Sliding,
+    Tumbling,
+    agg,
+    evictors,
+    read,
+    triggers,
+)
+from panewise.plan.window import Choice, choose
 from panewise.planner.bind import windows as binding
+from panewise.runtime.shards import parallel
 
 MEASURES = {
     "n": agg.count(),
@@ -31,30 +45,54 @@ KINDS = [
     Sliding("130ms", "30ms"),
     Sliding("40ms", "70ms", allow_gaps=True),
     Cumulating("90ms", "30ms"),
+    Global(),
+    Count(5),
+    Count(5, every=2),
+    *[Session("12ms"), Session("40ms"), Session("gap")] * 2,
 ]
 TRIGGERS = [
     triggers.Count(1),
     triggers.Count(4),
+    triggers.Continuous("7ms"),
     triggers.Continuous("25ms"),
     triggers.Continuous("40ms", "processing"),
     triggers.EventTime(),
+    triggers.ProcessingTime(),
+    None,
+]
+EVICTORS = [
+    evictors.Count(1),
+    evictors.Count(3),
+    evictors.Count(0, after=True),
+    evictors.Count(2, after=True),
+    evictors.Time("10ms"),
+    evictors.Time("45ms"),
+    evictors.Time("20ms", after=True),
 ]
 
 
-def random_stream(seed):
+def random_stream(seed, *, alone=False):
+    """Unless `alone`, the window may have a step after it, which takes its results as a changelog."""
     rng = random.Random(seed)
-    kind, trigger = rng.choice([*KINDS, Global()]), rng.choice(TRIGGERS)
+    kind, trigger = rng.choice(KINDS), rng.choice(TRIGGERS)
+    if trigger is None and kind == Global():
+        trigger = triggers.Count(3)
     options = {
-        "trigger": triggers.Purging(trigger) if rng.random() < 0.25 else trigger,
-        "evictor": rng.choice([None, None, evictors.Count(1), evictors.Count(3)]),
+        "trigger": triggers.Purging(trigger) if trigger and rng.random() < 0.2 else trigger,
+        "evictor": rng.choice(EVICTORS) if trigger is None or rng.random() < 0.45 else None,
     }
     by_clock = rng.random() < 0.15
-    if not (by_clock or isinstance(kind, Global)):
-        options["allowed_lateness"] = rng.choice(["0s", "60ms"])
+    if kind.needs_time and not by_clock:
+        options["allowed_lateness"] = rng.choice(["0s", "60ms", "250ms"])
     rows = read(time=PROCESSING_TIME) if by_clock else read(time="ts", time_unit="ms", watermark="20ms")
-    stream = rows.key_by("k").window(kind, **options).aggregate(**MEASURES, **(BAGS if seed % 2 else {}))
-    if rng.random() < 0.3:
-        stream = stream.key_by("k").aggregate(results=agg.count(), rows=agg.sum("n"))
+    measures = MEASURES | (BAGS if seed % 2 else {})
+    stream = rows.key_by("k").window(kind, **options, name="first").aggregate(**measures)
+    assert "compiled triggers" in stream.explain()
+    after = None if alone else rng.choice([None, None, "filter", "window" if kind.needs_time else None])
+    if after == "filter":
+        stream = stream.filter("n > 0")
+    elif after == "window":
+        stream = stream.key_by("k").window(Tumbling("200ms")).aggregate(results=agg.count(), rows=agg.sum("n"))
     return stream.configure(rejects=lambda reject: None)
 
 
@@ -67,7 +105,8 @@ def random_pushes(seed):
             rows.append(
                 {
                     "ts": time - rng.choice([0, 0, 0, 15, 70, 200]),
-                    "k": rng.choice("aaab"),
+                    "k": rng.choice("aaabc"),
+                    "gap": rng.choice(["3ms", "3ms", "10ms", "90ms"]),
                     "x": rng.choice([1, 2, 40, -3, *([None] if rows else [])]),
                     "y": rng.choice([0.5, -2.25, 3.0]),
                     "word": rng.choice("uvw"),
@@ -76,39 +115,48 @@ def random_pushes(seed):
         yield rng.choice([0, 7, 95]), rows
 
 
-def comparable(results):
-    rounded = [
+def rounded(results):
+    if results and "results" in results[0]:  # the keys of a window with no trigger come in no order
+        return sorted(results, key=lambda row: (row["window_end"], row["k"]))
+    return [
         {name: round(v, 6) if isinstance(v, float) and math.isfinite(v) else v for name, v in row.items()}
         for row in results
     ]
-    if results and "results" in results[0]:  # a changelog may net changes out, so only its effect counts
-        table = {}
-        for row in rounded:
-            held = row["k"], row["results"], row["rows"]
-            table[held] = table.get(held, 0) + (-1 if row["_op"][0] == "-" else 1)
-        return {held: count for held, count in table.items() if count}
-    return sorted(rounded, key=lambda row: (row["k"], row.get("window_end")))  # which keeps each window's order
 
 
-def transcript(seed, monkeypatch, general_until):
-    """With a restart after every fourth push. Before the push `general_until`, the general operator runs."""
+def choose_general(windowing):
+    return Choice("general", "") if windowing.built_in_policy else choose(windowing)
+
+
+def transcript(stream, seed, monkeypatch, *, general_until=0, restarts=range(0, 99, 4)):
+    """All that a job says. Before the push `general_until`, the general operator runs."""
     clock, said, job = ManualClock(), [], None
     for index, (pause_ms, rows) in enumerate(random_pushes(seed)):
         with monkeypatch.context() as patch:
             if index < general_until:
-                patch.setattr(binding, "choose", lambda windowing: Choice("general", ""))
-            if index % 4 == 0:
-                job = random_stream(seed).start(clock, restore=job and job.snapshot())
+                patch.setattr(binding, "choose", choose_general)
+            if index in restarts:
+                job = stream.start(clock, restore=job and job.snapshot())
             clock.now_ms += pause_ms
-            said += [comparable(job.push(rows)), replace(job.summary, seconds=0, results=0, outputs={})]
-            if not {"evictor", "results"} & set(str(random_stream(seed).plan).split()):
-                said.append(comparable(job.get(k="a")))
-    return [*said, comparable(job.close())]
+            said += [rounded(job.push(rows)), replace(job.summary, seconds=0), rounded(job.get("first", k="a"))]
+    return [*said, rounded(job.close())]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(70))
 def test_as_the_general_operator(seed, monkeypatch):
-    expected = transcript(seed, monkeypatch, general_until=99)
-    assert transcript(seed, monkeypatch, general_until=0) == expected
-    if "results" not in str(random_stream(seed).plan):  # no release kept a changelog's state on the general operator
-        assert transcript(seed, monkeypatch, general_until=8) == expected
+    stream = random_stream(seed)
+    expected = transcript(stream, seed, monkeypatch, general_until=99, restarts=[0])
+    assert transcript(stream, seed, monkeypatch, restarts=range(0, 99, (1, 4, 99)[seed % 3])) == expected
+    if str(stream.plan) == str(random_stream(seed, alone=True).plan):  # no release stored a changelog's state
+        assert transcript(stream, seed, monkeypatch, general_until=8) == expected
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_each_key_has_the_same_results_on_threads(seed, monkeypatch):
+    def by_key(threads, **how):
+        said = transcript(random_stream(seed, alone=True).configure(threads=threads), seed, monkeypatch, **how)
+        return [sorted(each, key=lambda row: row["k"]) if isinstance(each, list) else each for each in said]
+
+    expected = by_key(1, general_until=99)
+    monkeypatch.setattr(parallel, "_SPREAD_AFTER_ROWS", 0)
+    assert by_key(6) == expected

@@ -53,6 +53,10 @@ def late(kind):
     return keyed().window(kind, allowed_lateness="40s")
 
 
+def fired(kind, trigger, evictor=None, **options):
+    return keyed().window(kind, trigger=trigger, evictor=evictor, **options).aggregate(**MEASURES)
+
+
 def query(text):
     return sql(text, t=read("in.csv", follow=True), watermark="3s")
 
@@ -75,6 +79,11 @@ JOBS = {
     "trailing": lambda: keyed().window(Trailing("30s")).aggregate(**MEASURES),
     "count": lambda: keyed().window(Count(7, every=3)).aggregate(**MEASURES),
     "triggers": lambda: keyed().window(Tumbling("50s"), trigger=triggers.Continuous("15s")).aggregate(**MEASURES),
+    "early-sessions": lambda: fired(Session("4s"), triggers.Continuous("3s"), allowed_lateness="40s"),
+    "early-sessions-sqlite": lambda: fired(Session("4s"), triggers.Continuous("3s"), allowed_lateness="40s"),
+    "evicting-sessions": lambda: fired(Session("4s"), triggers.Count(2), evictors.Count(3), allowed_lateness="40s"),
+    "time-evictor": lambda: fired(Sliding("50s", every="20s"), triggers.Continuous("15s"), evictors.Time("12s")),
+    "count-evicting-after": lambda: fired(Count(7, every=3), None, evictors.Time("9s", after=True)),
     "process": lambda: keyed().map(dict).window(Tumbling("50s"), evictor=evictors.Count(5)).process(remember),
     "top": lambda: query(
         f"SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY window_start, window_end ORDER BY x) AS r "
@@ -94,6 +103,7 @@ JOBS = {
 SETTINGS = {"threads": {"threads": 8}, "spilled": {"memory": "1kB"}}
 TARGETS = {
     **{name: ["sqlite:///out.db"] for name in ("sqlite", "sqlite-unpublished", "late-filter", "late-top")},
+    "early-sessions-sqlite": ["sqlite:///out.db"],
     **{name: [] for name in ("sql-sqlite", "early-upserts")},
 }
 

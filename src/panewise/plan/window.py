@@ -26,7 +26,8 @@ def choose(windowing: Windowing) -> Choice:
     ordered = ", ".join(type(function).__name__ for function in functions if not function.commutative)
     shares = (isinstance(kind, Aligned) and kind.overlap > 1) or (isinstance(kind, Count) and kind.n != kind.every)
     if windowing.built_in_policy:
-        return Choice("triggered", "each window has its own timing, and a key's rows in one pane are folded in once")
+        folding = "a key's rows in one pane are folded in once" if isinstance(kind, Aligned) else "takes its own rows"
+        return Choice("triggered", f"each window has its own timing, and {folding}")
     if windowing.trigger or windowing.evictor:
         what = "trigger" if windowing.trigger else "evictor"
         return Choice("general", f"the {what} gives each window its own contents and timing", f"drop the {what}")

@@ -19,6 +19,7 @@ from panewise.planner.advice import advice, unbounded_state
 from panewise.planner.drawing import drawing, zone_of
 from panewise.planner.physical import logical_plan
 from panewise.planner.sharing import shared
+from panewise.windows.durations import spell
 from panewise.windows.kinds import Aligned, Count, Kind, Session, Trailing
 from panewise.windows.windowing import Windowing
 
@@ -137,8 +138,11 @@ def _state(step: Window) -> str:
     kind, panes = windowing.kind, choose(windowing).operator == "panes"
     keeps_rows = windowing.evictor or not (windowing.measures or windowing.reduce or windowing.sql)
     held = "every row" if keeps_rows else "one accumulator"
-    if (policy := windowing.built_in_policy) and policy.keeps_rows:
-        held = f"the last {policy.keeps_rows:,} rows"
+    if policy := windowing.built_in_policy:
+        if policy.keeps_rows is not None:
+            held = f"the last {policy.keeps_rows:,} rows"
+        elif policy.keeps_ms:
+            held = f"the rows of the last {spell(policy.keeps_ms)}"
     if isinstance(kind, Trailing | Count) and choose(windowing).operator == "frames":
         text = f"at most one accumulator for each row in the window{each and ', for each key'}"
     elif not isinstance(kind, Aligned):

@@ -6,29 +6,37 @@ from panewise.windows import evictors, triggers
 
 
 class Policy(NamedTuple):
-    """With no count of rows, a window fires when the watermark completes it, and for each late row."""
+    """Unless it counts rows or waits for the wall clock, a window fires when complete, and for each late row."""
 
     every_rows: int = 0
-    event_ms: int = 0  # between early firings
-    clock_ms: int = 0  # the same, by the wall clock
+    interval_ms: int = 0  # between early firings
+    by_clock: bool = False  # whether that is wall-clock time
+    at_end: bool = False  # whether it fires only when the wall clock reaches its end
     purges: bool = False
-    keeps_rows: int = 0  # how many of the last rows a firing sees; 0 for all
+    keeps_rows: int | None = None  # the evictor's limit, if it is a count
+    keeps_ms: int | None = None  # or a time
+    evicts_after: bool = False
+
+    @property
+    def evicts(self) -> bool:
+        return self.keeps_rows is not None or self.keeps_ms is not None
 
 
-def policy_of(trigger: triggers.Trigger, evictor: evictors.Evictor | None) -> Policy | None:
+def policy_of(trigger: triggers.Trigger, evictor: evictors.Evictor | None, *, bounded: bool) -> Policy | None:
     """None unless both are among those that it can describe. A subclass may behave in any way."""
     policy = Policy()
-    if type(evictor) is evictors.Count and evictor.n and not evictor.is_after:
-        policy = policy._replace(keeps_rows=evictor.n)
+    if type(evictor) is evictors.Count and (evictor.n or evictor.is_after):
+        policy = Policy(keeps_rows=evictor.n, evicts_after=evictor.is_after)
+    elif type(evictor) is evictors.Time:
+        policy = Policy(keeps_ms=evictor.size_ms, evicts_after=evictor.is_after)
     elif evictor is not None:
         return None
-    if type(trigger) is triggers.Purging:
+    while type(trigger) is triggers.Purging:
         policy, trigger = policy._replace(purges=True), trigger.trigger
     if type(trigger) is triggers.Count:
         return policy._replace(every_rows=trigger.n)
     if type(trigger) is triggers.Continuous:
-        interval_ms = trigger.interval_ms
-        return (
-            policy._replace(event_ms=interval_ms) if trigger.time == "event" else policy._replace(clock_ms=interval_ms)
-        )
+        return policy._replace(interval_ms=trigger.interval_ms, by_clock=trigger.time == "processing")
+    if type(trigger) is triggers.ProcessingTime:  # with no end, it fires as `EventTime` does: when the input ends
+        return policy._replace(at_end=bounded)
     return policy if type(trigger) is triggers.EventTime else None

@@ -6,13 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from panewise.windows import evictors, triggers
 from panewise.windows.aggregates import Measure, Row
 from panewise.windows.durations import spell
 from panewise.windows.evictors import Evictor
-from panewise.windows.kinds import Aligned, Global, Kind, Session, Trailing
+from panewise.windows.kinds import Aligned, Count, Kind, Session, Trailing
 from panewise.windows.policies import Policy, policy_of
 from panewise.windows.state import Ttl
-from panewise.windows.triggers import EventTime, Trigger
+from panewise.windows.triggers import Trigger
 
 START, END, TIME, FIRING, REPLACES = "window_start", "window_end", "window_time", "firing", "replaces"
 EARLY, ON_TIME, LATE, WITHDRAWN = "early", "on_time", "late", "withdrawn"
@@ -65,14 +66,24 @@ class Windowing:
         return vars(type(self.trigger)).get("purges") if self.trigger else False
 
     @property
+    def in_force(self) -> tuple[Trigger | None, Evictor | None]:
+        """The trigger and evictor, with the defaults. Count windows are global ones with their own, as in Flink."""
+        kind, trigger, evictor = self.kind, self.trigger, self.evictor
+        if not isinstance(kind, Count):
+            return trigger or (triggers.EventTime() if self.bounded else None), evictor
+        if kind.every == kind.n:
+            return trigger or triggers.Purging(triggers.Count(kind.n)), evictor
+        return trigger or triggers.Count(kind.every), evictor or evictors.Count(kind.n)
+
+    @property
     def built_in_policy(self) -> Policy | None:
-        """Its trigger and evictor, if it has either and nothing about it needs Python for each row."""
-        simple = self.measures and not (self.has_own_aggregates or self.reduce or self.process or self.ttl)
-        if simple and self.trigger and isinstance(self.kind, Aligned | Global):
-            return policy_of(self.trigger, self.evictor)
-        if simple and self.evictor and isinstance(self.kind, Aligned):
-            return policy_of(EventTime(), self.evictor)
-        return None
+        """Its trigger and evictor, if it was given either and nothing about it needs Python for each row."""
+        if not (self.measures and (self.trigger or self.evictor)):
+            return None
+        if self.has_own_aggregates or self.reduce or self.process or self.ttl:
+            return None
+        trigger, evictor = self.in_force
+        return policy_of(trigger, evictor, bounded=self.bounded) if trigger else None
 
     def bound_type(self, zone: str | None) -> pa.DataType:
         """The type of START and END, given the zone of the rows' times (None if they have none)."""

@@ -1,29 +1,39 @@
-"""The arrays of the trigger kernel, the contents of a window, and its timer."""
+"""The arrays of the trigger kernels, and the lists that cells are in."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from panewise.kernels import heap
 from panewise.kernels.arrays import Ints
 from panewise.kernels.jit import Record, Records, step
-from panewise.kernels.panes.cells import chain, find, unchain
-from panewise.kernels.tape import ABSORB, ADD, CLEAR, Int32s, Tape, allocate, bag, is_full, merge, release, slot_bag
+from panewise.kernels.tape import CLEAR, Int32s, Tape, allocate, bag, is_full, release, slot_bag
 
-# What a slot is. A GIVEN is a window's last result, kept to be retracted. A TIMER lists the windows due at one time.
-FREE, WINDOW, RUN, ENTRY, GIVEN, TIMER = range(6)
-ON_TIME, LATE, EARLY = 0, 1, 3
+FREE, WINDOW, RUN, ENTRY, GIVEN, REPLACED, TIMER, ALARM = range(8)  # what a slot is
 ENDLESS = 2**55  # when a global window closes
 NO_TIMER = ENDLESS + 1
+NO_LIMIT = 2**60
+SLOTS_PER_WINDOW = 8  # the most that one row or timer takes for it, apart from the entries of a run
+LINES_PER_SLOT = 4  # the most that one row or timer writes on either tape about it
 
-# Windows and timers are found as the pane kernel's cells are: `pane` is a window's number or a timer's time, and
-# `windows` is 1. `before` is the key's previous window, if known; or whose entry or result this is. `head` and `tail`
-# are the ends of a queue linked by `next`. A result keeps its time in `due`, and its firing in `count`.
-# `older` and `newer` link all of a key's windows, from the key's `newest`.
+# `head` and `tail` are the ends of a list of `size` cells, which `next` and `prior` link.
+#
+# WINDOW    `pane` is its number, or a session's start, and `order` says when it opened. It is next `due` at that event
+#           time, and `early` is its next early firing, by either clock. Its own accumulator has rows if it is `filled`,
+#           its list has entries, and `latest` is their greatest time. `older` and `newer` link all of a key's windows.
+#           An aligned one is found as the pane kernel's cells are, with `windows` 1, and `before` is the key's previous
+#           one, if known. A session is found in its key's search tree.
+# RUN       Contents like a window's, which have yet to be handed to several.
+# ENTRY     Rows that an evictor may yet remove. `pane` is their time, and `order` says when they came.
+# GIVEN     A result that a window's next one supersedes, listed from the window's `given`. It has the window's bounds,
+#           its time in `due` and its firing in `count`. It is `filled` if it is yet to be retracted.
+# REPLACED  The bounds of a result that a session's GIVEN superseded, in the list of that.
+# TIMER     Lists what is due at the time `pane`, and is found like a window. `count` is 1 if the list is out of order.
+# ALARM     Stands for the window `before` in the list of a wall-clock timer.
 CELL = np.dtype(
     [
-        *((name, np.int64) for name in ("pane", "closing", "due", "count", "open", "order")),
-        *((name, np.int32) for name in ("key", "windows", "chain", "role", "before", "next")),
+        *((name, np.int64) for name in ("pane", "closing", "due", "early", "count", "open", "order", "latest")),
+        *((name, np.int32) for name in ("role", "filled", "timer", "alarm", "left", "right", "up", "total")),
+        *((name, np.int32) for name in ("key", "windows", "chain", "before", "next", "prior")),
         *((name, np.int32) for name in ("head", "tail", "size", "given", "older", "newer")),
     ],
     align=True,
@@ -34,10 +44,11 @@ HEAD = np.dtype(
     [
         (name, np.int64)
         for name in (
-            *("every", "interval", "lateness"),  # rows between firings, or else event time between early ones; or 0
-            *("purges", "keeps", "retracts", "overlap"),  # `keeps` is the evictor's count, or 0
-            *("watermark", "passed", "advancing", "newest"),  # `passed` is how far results have got
-            *("timers", "last_timer", "order", "longest", "skipped"),
+            *("every", "interval", "by_clock", "at_end", "purges"),  # the trigger; `by_clock` is of `interval`
+            *("evicts", "keeps_rows", "keeps_time", "after"),  # the evictor
+            *("merges", "overlap", "lateness", "retracts", "withdraws"),
+            *("watermark", "passed", "advancing", "newest", "now"),  # `passed` is how far results have got
+            *("timers", "alarms", "last_timer", "last_given", "order", "longest_run", "skipped", "replaced"),
         )
     ]
 )
@@ -47,30 +58,32 @@ class Triggers(NamedTuple):
     cells: Records
     buckets: Int32s
     keys: Records
-    timers: Ints  # a heap of (time, timer)
+    roots: Int32s  # of each key's tree of sessions
+    timers: Ints  # a heap of (event time, timer)
+    alarms: Ints  # the same, by the wall clock
     results: Ints  # (key, window, time, watermark, firing, change)
+    replaced: Ints  # (result, start, end)
     at: Record
 
 
 @step
-def most_needed(overlap: int, longest: int) -> int:
-    """The most slots, or lines of tape, that one row or timer takes."""
-    return (overlap + 2) * (6 * longest + 16)
+def most_needed(overlap: int, longest_run: int) -> int:
+    """The most slots that one row or timer takes."""
+    return (overlap + 1) * (longest_run + SLOTS_PER_WINDOW)
 
 
 @step
 def has_room(triggers: Triggers, tape: Tape) -> bool:
-    needed = most_needed(triggers.at.overlap, triggers.at.longest)
-    lines = max(tape.at.merges, tape.at.steps) + needed
-    return not is_full(tape) and lines <= len(tape.merges) and tape.at.slots + needed <= len(triggers.cells)
+    needed = most_needed(triggers.at.overlap, triggers.at.longest_run)
+    return not is_full(tape) and tape.at.slots + needed <= len(triggers.cells)
 
 
 @step
-def new_cell(cells: Records, tape: Tape, role: int, before: int) -> int:
+def new_cell(cells: Records, tape: Tape, role: int) -> int:
     slot = allocate(tape)
     cell = cells[slot]
-    cell.role, cell.before = role, before
-    cell.next = cell.head = cell.tail = cell.size = cell.given = 0
+    cell.role = role
+    cell.filled = cell.timer = cell.alarm = cell.next = cell.head = cell.tail = cell.size = cell.given = 0
     return slot
 
 
@@ -82,102 +95,52 @@ def free(cells: Records, tape: Tape, slot: int) -> None:
 
 
 @step
-def new_window(triggers: Triggers, tape: Tape, key: int, number: int, closing: int) -> int:
-    slot = new_cell(triggers.cells, tape, WINDOW, 0)
-    chain(triggers.cells, triggers.buckets, slot, number, key)
-    window = triggers.cells[slot]
-    window.windows, window.closing, window.count, window.open = 1, closing, 0, 0
-    window.older, window.newer = triggers.keys[key].newest, 0
-    triggers.cells[window.older].newer = triggers.keys[key].newest = slot
-    return slot
-
-
-@step
-def fold(tape: Tape, target: int, first: int, source: int) -> None:
-    """Merge a slot, or a row if `source` is negative, into a slot and its bag."""
-    merge(tape, target, first, source)
-    if source < 0:
-        bag(tape, ADD, slot_bag(target), ~source)
-    else:
-        bag(tape, ABSORB, slot_bag(target), slot_bag(source))
-
-
-@step
-def _append(cells: Records, holder: Record, slot: int) -> None:
-    cells[slot].next = 0
-    if holder.head:
+def append(cells: Records, holder: Record, slot: int) -> None:
+    cells[slot].next, cells[slot].prior = 0, holder.tail
+    if holder.tail:
         cells[holder.tail].next = slot
     else:
         holder.head = slot
     holder.tail = slot
+    holder.size += 1
 
 
 @step
-def add(triggers: Triggers, tape: Tape, slot: int, source: int) -> None:
-    """Add to the contents of a window or a run."""
-    cells, at = triggers.cells, triggers.at
-    holder = cells[slot]
-    if not at.keeps:
-        fold(tape, slot, slot if holder.size else 0, source)
-        holder.size = 1
-        return
-    if holder.size == at.keeps:
-        entry = holder.head + 0
-        holder.head = cells[entry].next
-        bag(tape, CLEAR, slot_bag(entry), 0)
+def unlink(cells: Records, holder: Record, slot: int) -> None:
+    cell = cells[slot]
+    if cell.prior:
+        cells[cell.prior].next = cell.next
     else:
-        entry = new_cell(cells, tape, ENTRY, slot)
-        holder.size += 1
-        at.longest = max(at.longest, holder.size)
-    at.order += 1
-    cells[entry].order = at.order
-    fold(tape, entry, 0, source)
-    _append(cells, holder, entry)
+        holder.head = cell.next
+    if cell.next:
+        cells[cell.next].prior = cell.prior
+    else:
+        holder.tail = cell.prior
+    holder.size -= 1
 
 
 @step
-def empty(cells: Records, tape: Tape, slot: int) -> None:
-    holder = cells[slot]
-    while holder.head:
-        entry = holder.head + 0
-        holder.head = cells[entry].next
-        free(cells, tape, entry)
-    if holder.given:
-        free(cells, tape, holder.given + 0)
-    bag(tape, CLEAR, slot_bag(slot), 0)
-    holder.size = holder.given = holder.open = 0
+def detached(holder: Record) -> int:
+    """Leave a list empty, and give what was its first cell."""
+    first: int = holder.head + 0
+    holder.head = holder.tail = holder.size = 0
+    return first
 
 
 @step
-def remove(triggers: Triggers, tape: Tape, slot: int) -> None:
-    """Free a window, or a timer whose list is empty."""
-    cell = triggers.cells[slot]
-    if cell.role == WINDOW:
-        triggers.cells[cell.older].newer = cell.newer
-        if cell.newer:
-            triggers.cells[cell.newer].older = cell.older
-        else:
-            triggers.keys[cell.key].newest = cell.older
-    empty(triggers.cells, tape, slot)
-    unchain(triggers.cells, triggers.buckets, slot)
-    free(triggers.cells, tape, slot)
+def free_list(cells: Records, tape: Tape, holder: Record) -> None:
+    slot = detached(holder)
+    while slot:
+        free(cells, tape, slot)
+        slot = cells[slot].next + 0
 
 
 @step
-def set_timer(triggers: Triggers, tape: Tape, slot: int, due: int) -> None:
-    cells, at = triggers.cells, triggers.at
-    at.order += 1
-    cells[slot].due, cells[slot].order = due, at.order
-    if due == NO_TIMER:
-        return
-    timer = at.last_timer
-    if cells[timer].role != TIMER or cells[timer].pane != due:
-        timer = find(cells, triggers.buckets, due, -1)
-        if timer == 0:
-            timer = new_cell(cells, tape, TIMER, 0)
-            chain(cells, triggers.buckets, timer, due, -1)
-            cells[timer].windows = 1
-            heap.push(triggers.timers, at.timers, due, timer)
-            at.timers += 1
-        at.last_timer = timer
-    _append(cells, cells[timer], slot)
+def interleave(cells: Records, holder: Record, one: int, other: int) -> None:
+    """Append two chains of cells, each in rising `order`, as one."""
+    while one or other:
+        if one == 0 or (other and cells[other].order < cells[one].order):
+            one, other = other, one
+        following = cells[one].next + 0
+        append(cells, holder, one)
+        one = following

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns import zones
-from panewise.columns.arrays import Ints, column_of, frozen, grown
+from panewise.columns.arrays import Ints, frozen, grown
 from panewise.columns.schema import Schema
 from panewise.kernels import sessions, tape
 from panewise.operators.accumulators.objects import Failure
@@ -18,7 +17,7 @@ from panewise.operators.gaps import gaps_ms
 from panewise.operators.window.taped import Columns, TapedOperator, record, scratch
 from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.kinds import Session
-from panewise.windows.windowing import END, REPLACES, START, Windowing
+from panewise.windows.windowing import Windowing
 
 
 class SessionWindows(TapedOperator):
@@ -105,28 +104,17 @@ class SessionWindows(TapedOperator):
         for measures, (keys, starts, ends, result_watermarks, withdrawing), done in rounds:
             self._watermark = int(at["watermark"])
             if measures is not None:
-                zone = self._input.zone and kind.sql_zone
-                bounds = [zones.wall_times(zone, bound) if zone else bound for bound in (starts, ends)]
+                bounds = [self._session_bounds(bound) for bound in (starts, ends)]
                 firings = np.where(withdrawing, 2, result_watermarks >= ends - 1)
                 columns = self._window_columns(keys, bounds, ends - 1, measures, firings)
                 if self._windowing.revisable:
-                    columns.append(self._replaces(len(keys)))
+                    columns.append(self._replaces(self._sessions.replaced[: at["replaced"]], len(keys)))
                 reached = int(result_watermarks.max(initial=self._watermark))
                 yield self._results(columns, keys, ends - 1, result_watermarks, reached, batch.now)
             elif done:
                 yield self._nothing(self._watermark, batch.now)
         self._metrics.accepted += len(batch) - int(at["skipped"])
         self._metrics.reject(batch, self._skipped[: at["skipped"]], "late")
-
-    def _replaces(self, count: int) -> tuple[pa.Field, pa.Array]:
-        replaced = self._sessions.replaced[: self._sessions.at["replaced"]]
-        results, starts, ends = replaced[np.lexsort((replaced[:, 1], replaced[:, 0]))].T
-        kind = self._windowing.bound_type(self._input.zone)
-        bounds = pa.StructArray.from_arrays([column_of(starts, kind), column_of(ends, kind)], [START, END])
-        column = pa.ListArray.from_arrays(
-            column_of(results.searchsorted(np.arange(count + 1)).astype(np.int32)), bounds
-        )
-        return pa.field(REPLACES, column.type), column
 
     def _nodes(self, role: int) -> tuple[Ints, Any]:
         nodes = self._sessions.nodes
@@ -179,9 +167,8 @@ class SessionWindows(TapedOperator):
         nodes = self._sessions.nodes
         numbers = np.arange(len(slots))
         _, measures = self._peek(np.array([slots, numbers, numbers]).T.copy(), -1, len(slots))
-        kind, bounds = self._windowing.kind, (nodes["value"][slots], nodes["end"][slots])
-        zone = self._input.zone and isinstance(kind, Session) and kind.sql_zone
-        shown = [zones.wall_times(zone, bound) if zone else bound for bound in bounds]
+        bounds = nodes["value"][slots], nodes["end"][slots]
+        shown = [self._session_bounds(bound) for bound in bounds]
         return Answer(self._bounds(*shown) | measures, bounds[1] - 1, shown[0])
 
     def open_rows(self) -> int:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from panewise.columns import zones
 from panewise.columns.arrays import AnyArray, Ints, column_of, grown, values_of
-from panewise.columns.changes import OP, UPDATE_BEFORE
+from panewise.columns.changes import DELETE, OP, UPDATE_BEFORE
 from panewise.columns.schema import Schema
 from panewise.columns.single_rows import datetime_maker
 from panewise.columns.values import text_column
@@ -30,7 +31,8 @@ from panewise.operators.process.values import values_from
 from panewise.state import key_names
 from panewise.state.keys import Keys
 from panewise.windows.grid import NEVER
-from panewise.windows.windowing import EARLY, END, FIRING, LATE, ON_TIME, START, TIME, WITHDRAWN, Windowing
+from panewise.windows.kinds import Session
+from panewise.windows.windowing import EARLY, END, FIRING, LATE, ON_TIME, REPLACES, START, TIME, WITHDRAWN, Windowing
 
 Columns = list[tuple[pa.Field, pa.Array]]
 _TOLERATED_GARBAGE = 16 << 20
@@ -245,6 +247,20 @@ class TapedOperator(Operator):
             columns.append((pa.field(FIRING, labels.type), labels))
         return columns
 
+    def _session_bounds(self, instants: Ints) -> Ints:
+        """As results show them, which in SQL is on the wall clock."""
+        kind = self._windowing.kind
+        zone = self._input.zone and isinstance(kind, Session) and kind.sql_zone
+        return zones.wall_times(zone, instants) if zone else instants
+
+    def _replaces(self, replaced: Ints, count: int) -> tuple[pa.Field, pa.Array]:
+        """What each of so many results of sessions supersedes, from rows of (result, start, end)."""
+        results, *bounds = replaced[np.lexsort((replaced[:, 1], replaced[:, 0]))].T
+        kind = self._windowing.bound_type(self._input.zone)
+        items = pa.StructArray.from_arrays([column_of(self._session_bounds(own), kind) for own in bounds], [START, END])
+        column = pa.ListArray.from_arrays(column_of(results.searchsorted(np.arange(count + 1)).astype(np.int32)), items)
+        return pa.field(REPLACES, column.type), column
+
     def _results(
         self, columns: Columns, keys: Ints, times: Ints, row_watermarks: Ints, watermark: int, now: int
     ) -> Batch:
@@ -257,7 +273,7 @@ class TapedOperator(Operator):
         if overflows := self._accumulator_set.overflows:
             unfit = np.array(sorted(overflows))
             for index, row in zip(unfit.tolist(), rows_from(rows.take(column_of(unfit))), strict=True):
-                if self._windowing.revisable and row.pop(OP, None) == UPDATE_BEFORE:
+                if self._windowing.revisable and row.pop(OP, None) in (UPDATE_BEFORE, DELETE):
                     continue  # it was set aside when it first fired
                 bounds = (row[START], row[END]) if self._windowing.bounded else ()
                 window = name_window(self._shown_key(keys[index]), *bounds)

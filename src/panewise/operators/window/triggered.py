@@ -1,9 +1,8 @@
-"""The operator for aligned and global windows that have a built-in trigger or a count evictor."""
+"""The operator for windows that have a built-in trigger or evictor."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,32 +13,37 @@ from panewise.columns.changes import OP_FIELD, repaired, with_ops, without_ops
 from panewise.columns.schema import Schema
 from panewise.kernels import tape
 from panewise.kernels.panes.cells import rehash
+from panewise.kernels.triggers import aligned, saving, sessions
 from panewise.kernels.triggers import cells as cell
-from panewise.kernels.triggers import firing
-from panewise.operators.contract import NO_INTS, Answer, Batch, OperatorMetrics, Snapshot, held_back
+from panewise.operators.contract import Answer, Batch, OperatorMetrics, Snapshot, held_back
+from panewise.operators.gaps import gaps_ms
 from panewise.operators.window.taped import Columns, TapedOperator, record, scratch
 from panewise.windows.grid import FOREVER, NEVER
-from panewise.windows.kinds import Aligned
+from panewise.windows.kinds import Aligned, Session
 from panewise.windows.limits import too_many_open
 from panewise.windows.windowing import Windowing
-
-_WINDOW_FIELDS = ("pane", "closing", "due", "count", "open")
 
 
 class TriggeredWindows(TapedOperator):
     cell_bytes = cell.CELL.itemsize + 12
 
     def __init__(
-        self, windowing: Windowing, input: Schema, metrics: OperatorMetrics, *, live: bool, retracts: bool
+        self,
+        windowing: Windowing,
+        input: Schema,
+        metrics: OperatorMetrics,
+        *,
+        live: bool,
+        retracts: bool,
+        withdraws: bool,
     ) -> None:
         kind, policy = windowing.kind, windowing.built_in_policy
         assert policy is not None
-        self._policy, self._retracts = policy, retracts
+        self._policy, self._retracts, self._withdraws = policy, retracts, withdraws
         self._grid = kind.grid(zoneless=input.zone is None) if isinstance(kind, Aligned) else None
+        self._session = kind if isinstance(kind, Session) else None
         self._overlap = math.ceil(kind.overlap) + 1 if isinstance(kind, Aligned) else 1
-        self._lateness_ms = windowing.lateness_ms if self._grid else 0
-        self._now = NEVER
-        self._tick: int | None = None  # when the wall clock next fires every open window
+        self._lateness_ms = windowing.lateness_ms if windowing.bounded else 0
         super().__init__(windowing, input, metrics, live=live)
 
     def _clear(self) -> None:
@@ -48,32 +52,56 @@ class TriggeredWindows(TapedOperator):
         at = record(
             cell.HEAD,
             every=policy.every_rows,
-            interval=policy.event_ms,
-            lateness=self._lateness_ms,
+            interval=policy.interval_ms,
+            by_clock=policy.by_clock,
+            at_end=policy.at_end,
             purges=policy.purges,
-            keeps=policy.keeps_rows,
-            retracts=self._retracts,
+            evicts=policy.evicts,
+            keeps_rows=cell.NO_LIMIT if policy.keeps_rows is None else min(policy.keeps_rows, cell.NO_LIMIT),
+            keeps_time=policy.keeps_ms or cell.NO_LIMIT,
+            after=policy.evicts_after,
+            merges=self._session is not None,
             overlap=self._overlap,
-            watermark=NEVER,
-            passed=NEVER,
-            newest=NEVER,
+            lateness=self._lateness_ms,
+            retracts=self._retracts,
+            withdraws=self._withdraws,
+            **dict.fromkeys(("watermark", "passed", "newest", "now"), NEVER),
         )
-        arrays = np.zeros(1, cell.CELL), np.zeros(0, np.int32), np.zeros(0, cell.KEY), np.zeros((0, 2), np.int64)
-        self._triggers = cell.Triggers(*arrays, np.zeros((6, 0), np.int64), at)
+        self._triggers = cell.Triggers(
+            cells=np.zeros(1, cell.CELL),
+            buckets=np.zeros(0, np.int32),
+            keys=np.zeros(0, cell.KEY),
+            roots=np.zeros(0, np.int32),
+            timers=np.zeros((0, 2), np.int64),
+            alarms=np.zeros((0, 2), np.int64),
+            results=np.zeros((6, 0), np.int64),
+            replaced=np.zeros((0, 3), np.int64),
+            at=at,
+        )
 
     def _make_room(self) -> None:
-        cells, buckets, keys, timers, results, at = self._triggers
-        needed, used = cell.most_needed(self._overlap, int(at["longest"])), int(self._tape.at["slots"])
+        cells, buckets, keys, roots, timers, alarms, results, replaced, at = self._triggers
+        needed, used = cell.most_needed(self._overlap, int(at["longest_run"])), int(self._tape.at["slots"])
         cells = grown(cells, used + 2 * needed + 1024, used)
-        self._reserve(len(cells) - used, tape.SLACK + needed)
+        self._reserve(len(cells) - used, tape.SLACK + cell.LINES_PER_SLOT * len(cells))
         if len(buckets) < len(cells):
             buckets = np.zeros(1 << len(cells).bit_length(), np.int32)
             if used > 1:
                 rehash(cells[:used], buckets)
-        keys, timers = grown(keys, len(self._keys)), grown(timers, len(cells), at["timers"])
+        # One row can join any number of sessions, and so retract as many results. Each is listed as replaced twice.
+        most_results = tape.SLACK + (len(cells) if self._session and self._retracts else 2 * self._overlap)
         self._triggers = cell.Triggers(
-            cells, buckets, keys, timers, scratch(results, tape.SLACK + 2 * self._overlap), at
+            cells,
+            buckets,
+            grown(keys, len(self._keys)),
+            grown(roots, len(self._keys)),
+            grown(timers, len(cells), at["timers"]),
+            grown(alarms, len(cells), at["alarms"]),
+            scratch(results, most_results),
+            grown(replaced, 2 * (len(cells) + most_results) if self._session else 0, 0),
+            at,
         )
+        at["replaced"] = 0
 
     def _run(self, kernel: Callable[..., int], lifted: list[Any], items: Ints, *rest: Any) -> Iterator[Batch]:
         """Call a kernel until it has been through the items, and yield what it fires."""
@@ -87,15 +115,22 @@ class TriggeredWindows(TapedOperator):
 
     def _fired(self, measures: Columns, results: Ints) -> Batch:
         keys, numbers, times, watermarks, firings, changes = results
-        bounds = self._grid.bounds(numbers) if self._grid else ()
-        columns = self._window_columns(keys, bounds, times, measures, firings)
+        at = self._triggers.at
+        columns = self._window_columns(keys, self._bounds_of(numbers, times), times, measures, firings)
+        if self._session and self._windowing.revisable:
+            columns.append(self._replaces(self._triggers.replaced[: at["replaced"]], len(keys)))
         if self._retracts:
             columns.append((OP_FIELD.arrow, column_of(changes.astype(np.int8))))
-        batch = self._results(columns, keys, times, watermarks, int(self._triggers.at["passed"]), self._now)
+        batch = self._results(columns, keys, times, watermarks, int(at["passed"]), int(at["now"]))
         if self._retracts and len(batch) < len(keys):  # half of an update has overflowed
             kept = np.delete(np.arange(len(keys)), list(self._accumulator_set.overflows))
             batch = replace(batch, rows=with_ops(without_ops(batch.rows), repaired(changes.astype(np.int8), kept)))
         return batch
+
+    def _bounds_of(self, panes: Ints, closings: Ints) -> Sequence[Ints]:
+        if self._session:
+            return self._session_bounds(panes), self._session_bounds(closings + 1)
+        return self._grid.bounds(panes) if self._grid else ()
 
     def _placed(self, times: Ints) -> tuple[Ints, Ints, Ints, Ints]:
         """Each row's first and last window, where the last is among some windows, and when those close."""
@@ -111,102 +146,101 @@ class TriggeredWindows(TapedOperator):
         numbers = (ends + 1 - counts.cumsum()).repeat(counts) + np.arange(counts.sum())
         return firsts, lasts, numbers.searchsorted(lasts), self._grid.closing_times(numbers)
 
+    def _process(self, batch: Batch) -> Iterator[Batch]:
+        at = self._triggers.at
+        at["now"] = max(int(at["now"]), batch.now)
+        delay_ms = self._lateness_ms if self._windowing.bounded else 2 * FOREVER
+        for results in self._take(batch):
+            # A changelog's watermark passes only what can no longer change.
+            yield held_back(results, delay_ms) if self._retracts else results
+            self._check_budget()
+
     def _take(self, batch: Batch) -> Iterator[Batch]:
+        kernel: Callable[..., int]
+        if self._session:
+            kernel, (batch, *placed) = sessions.run, gaps_ms(self._session, batch, self._metrics)
+        else:
+            kernel, placed = aligned.run, list(self._placed(batch.times))
         watermarks = np.maximum(np.append(batch.row_watermarks, batch.watermark), self._watermark)
         at, skipped = self._triggers.at, np.empty(len(batch), np.int64)
         at["skipped"] = 0
-        rows = map(frozen, (batch.times, *self._placed(batch.times), watermarks))
-        lifted = self._accumulator_set.lift(batch.rows)
-        for results in self._run(firing.run, lifted, self._numbers(batch.rows), *rows, skipped):
-            yield results
-            self._check_budget()
+        rows = map(frozen, (batch.times, *placed, watermarks))
+        yield from self._run(kernel, self._accumulator_set.lift(batch.rows), self._numbers(batch.rows), *rows, skipped)
         self._watermark = int(at["watermark"])
         self._account(batch, skipped[: at["skipped"]], watermarks, self._lateness_ms)
+        yield self._nothing(self._watermark, int(at["now"]))
 
-    def _process(self, batch: Batch) -> Iterator[Batch]:
-        self._now = max(self._now, batch.now)
-        for results in self._steps(batch):
-            # A changelog's watermark passes only what can no longer change.
-            yield held_back(results, self._lateness_ms if self._grid else 2 * FOREVER) if self._retracts else results
-        self._check_budget()
-
-    def _steps(self, batch: Batch) -> Iterator[Batch]:
-        interval_ms = self._policy.clock_ms
-        if self._tick is not None and self._tick <= self._now:
-            # Where the watermark follows the wall clock, the two kinds of timer lie on one axis and take turns.
-            if (batch.row_watermarks[0] if len(batch) else batch.watermark) == self._now - 1:
-                yield from self._take(replace(batch.take(NO_INTS), watermark=self._tick - 1))
-            slots = self._slots(cell.WINDOW)
-            slots = slots[self._triggers.cells["closing"][slots] > self._watermark]
-            yield from self._run(firing.visit, self._lifted_nothing(), slots, True)
-            self._tick = self._now - self._now % interval_ms + interval_ms if len(slots) else None
-        if interval_ms and len(batch) and self._tick is None:
-            self._tick = self._now - self._now % interval_ms + interval_ms
-        yield from self._take(batch)
-        yield self._nothing(self._watermark, self._now)
-
-    def _slots(self, *roles: int) -> Ints:
-        """Those that have one of the roles, in the order in which they were last queued."""
+    def _windows(self) -> Ints:
+        """Their slots, in the order in which they opened."""
         cells = self._triggers.cells[: self._tape.at["slots"]]
-        slots = np.flatnonzero(np.isin(cells["role"], roles))
-        return slots[np.argsort(cells["order"][slots], kind="stable")]
+        slots = np.flatnonzero(cells["role"] == cell.WINDOW)
+        return slots[np.argsort(cells["order"][slots])]
 
     def _check_budget(self) -> None:
         if self.row_bytes and self._live_slots * (self.cell_bytes + self._accumulator_set.slot_bytes) > self._budget:
-            raise too_many_open(len(self._slots(cell.WINDOW)), self._windowing.kind, self._budget)
+            raise too_many_open(len(self._windows()), self._windowing.kind, self._budget)
 
     @property
     def row_bytes(self) -> int:
         overlapping = isinstance(self._windowing.kind, Aligned) and self._windowing.kind.overlap > 1
         return self._overlap * (self.cell_bytes + self._accumulator_set.slot_bytes) if overlapping else 0
 
-    def _end_runs(self, windows: Ints) -> None:
-        for _ in self._run(firing.visit, self._lifted_nothing(), windows, False):
-            pass
+    def _end_runs(self, keys: Ints) -> None:
+        if len(keys := keys[self._triggers.keys["rows"][keys] > 0]):
+            for _ in self._run(aligned.end_runs, self._lifted_nothing(), keys):
+                pass
+
+    def _contents(self, windows: Ints) -> tuple[Ints, Ints]:
+        """The slots of all that these windows hold, and whose each is."""
+        found = np.empty((2, self._live_slots), np.int64)
+        count = saving.list_contents(self._triggers.cells, windows, found)
+        return found[0, :count], found[1, :count]
 
     def ask(self, keys: Sequence[pa.Array], now: int) -> Answer | None:
         key = self._keys.find(keys)
-        if key is None or key >= len(self._triggers.keys) or not (slot := int(self._triggers.keys["newest"][key])):
+        if key is None or key >= len(self._triggers.keys):
             return None
-        if self._triggers.keys["rows"][key]:
-            self._end_runs(np.array([slot]))
-        cells, items = self._triggers.cells, []
-        older, following, heads, sizes, numbers = (cells[name] for name in ("older", "next", "head", "size", "pane"))
-        while slot:
-            entry = heads[slot] or slot
-            for _ in range(sizes[slot]):
-                items.append((entry, numbers[slot], numbers[slot]))
-                entry = following[entry]
-            slot = older[slot]
-        if not items:
+        self._end_runs(np.array([key]))
+        cells, listed = self._triggers.cells, [int(self._triggers.keys["newest"][key])]
+        while listed[-1]:
+            listed.append(int(cells["older"][listed[-1]]))
+        windows = np.array(listed[:-1], np.int64)
+        slots, owners = self._contents(windows[np.argsort(cells["pane"][windows])])
+        seen = cells["role"][slots] == cell.ENTRY
+        if self._policy.keeps_ms and not self._policy.evicts_after:
+            seen &= cells["pane"][slots] > cells["latest"][owners] - self._policy.keeps_ms
+        seen |= slots == owners
+        if not seen.any():
             return None
-        items.sort(key=itemgetter(1))
-        found, measures = self._peek(np.array(items, np.int64), int(items[0][1]) - 1, len(items))
-        if self._grid is None:
-            return Answer(measures, np.array([FOREVER]))
-        return Answer(self._bounds(*self._grid.bounds(found)) | measures, self._grid.closing_times(found))
+        slots, owners = slots[seen], owners[seen]
+        begins = np.diff(owners, prepend=0) != 0
+        places, windows = begins.cumsum(), owners[begins]
+        _, measures = self._peek(np.stack([slots, places, places], 1), 0, len(windows))
+        closings = cells["closing"][windows]
+        bounds = self._bounds_of(cells["pane"][windows], closings)
+        columns = self._bounds(*bounds) | measures if bounds else measures
+        return Answer(columns, closings, bounds[0] if self._session else None)
 
     def _tables(self) -> dict[str, pa.Table]:
-        windows = self._slots(cell.WINDOW)
-        if self._triggers.keys["rows"].any():
-            self._end_runs(windows)
-        cells = self._triggers.cells
-        held = self._slots(cell.ENTRY, cell.GIVEN)
-        owners, given = cells["before"][held], cells["role"][held] == cell.GIVEN
-        firings, times = np.where(given, cells["count"][held], -1), np.where(given, cells["due"][held], 0)
-        if not self._policy.keeps_rows:
-            filled = windows[cells["size"][windows] > 0]
-            held, owners = np.append(held, filled), np.append(owners, filled)
-            firings, times = np.append(firings, np.full(len(filled), -1)), np.append(times, np.zeros_like(filled))
-        fields = {name: cells[name][windows] for name in (*_WINDOW_FIELDS, "order")}
+        self._end_runs(np.arange(len(self._triggers.keys)))
+        cells, windows = self._triggers.cells, self._windows()
+        fields = {name: cells[name][windows] for name in (*saving.WINDOW_FIELDS, "order")}
+        fields["alarm"] = np.where(fields["alarm"], cells["due"][fields["alarm"]], cell.NO_TIMER)
+        held, owners = self._contents(windows)
+        # Sessions may yet join, so the entries of all are kept in order of arrival.
+        order = np.argsort(np.where(cells["role"][held] == cell.ENTRY, cells["order"][held], 0), kind="stable")
+        held, owners = held[order], owners[order]
+        own = {name: cells[name][held] for name in ("role", "closing", "due", "count")}
+        own |= {"pane": cells["pane"][owners], "own_pane": cells["pane"][held]}
+        own["filled"] = (own["role"] == cell.ENTRY) | (cells["filled"][held] > 0)
         return {
             "triggers": self._table(cells["key"][windows], None, **fields),
-            "contents": self._table(cells["key"][owners], held, pane=cells["pane"][owners], firing=firings, time=times),
+            "contents": self._table(cells["key"][owners], np.where(own["filled"], held, 0), **own),
         }
 
     def snapshot(self) -> Snapshot:
-        saved, clocks = super().snapshot(), {"newest": int(self._triggers.at["newest"]), "now": self._now}
-        return replace(saved, shared=saved.shared | clocks | {"tick": self._tick})
+        saved = super().snapshot()
+        return replace(saved, shared=saved.shared | {name: int(self._triggers.at[name]) for name in ("newest", "now")})
 
     def restore(self, snapshot: Snapshot) -> None:
         if "windows" in snapshot.tables:
@@ -215,15 +249,15 @@ class TriggeredWindows(TapedOperator):
             snapshot = as_triggered(snapshot, self._windowing, self._input)
         at, shared = self._triggers.at, snapshot.shared
         at["watermark"] = at["passed"] = shared["watermark"]
-        at["newest"], self._now, self._tick = shared["newest"], shared["now"], shared["tick"]
+        at["newest"], at["now"] = shared["newest"], shared["now"]
         super().restore(snapshot)
 
     def _load(self, tables: dict[str, pa.Table]) -> None:
-        for _, keys, fields in self._parts(tables["triggers"].sort_by("order"), *_WINDOW_FIELDS):
-            for _ in self._run(firing.load, self._lifted_nothing(), keys, np.stack(fields), True):
+        for _, keys, fields in self._parts(tables["triggers"].sort_by("order"), *saving.WINDOW_FIELDS):
+            for _ in self._run(saving.load_windows, self._lifted_nothing(), keys, np.stack(fields)):
                 pass
-        for saved, keys, fields in self._parts(tables["contents"], "pane", "firing", "time"):
-            for _ in self._run(firing.load, self._accumulator_set.load(saved), keys, np.stack(fields), False):
+        for saved, keys, fields in self._parts(tables["contents"], *saving.CONTENT_FIELDS):
+            for _ in self._run(saving.load_contents, self._accumulator_set.load(saved), keys, np.stack(fields)):
                 pass
 
     def _lifted_nothing(self) -> list[Any]:
@@ -238,17 +272,22 @@ class TriggeredWindows(TapedOperator):
         return due if due < FOREVER else None
 
     def next_wakeup(self) -> int | None:
-        return self._tick
+        return int(self._triggers.alarms[0, 0]) if self._triggers.at["alarms"] else None
 
     def quiet_until(self) -> int:
+        policy, session = self._policy, self._session
         if self._retracts:  # a buffer would pass the watermark on without holding it back
             return NEVER
-        if self._policy.every_rows or self._policy.clock_ms or self._watermark <= NEVER:
+        if policy.every_rows or policy.by_clock or policy.at_end or self._watermark <= NEVER:
             return NEVER
+        if session and (session.gap_from or (self._lateness_ms and policy.interval_ms)):
+            return NEVER  # a row may be rejected; or may extend a complete session, whose last timer is then set again
         # A row ahead of the watermark sets no timer before the next multiple of the interval, or the next window's end.
-        bounds, interval_ms = [FOREVER if (due := self.next_due()) is None else due], self._policy.event_ms
-        if interval_ms:
-            bounds.append(self._watermark - self._watermark % interval_ms + interval_ms)
+        bounds = [FOREVER if (due := self.next_due()) is None else due]
+        if policy.interval_ms:
+            bounds.append(self._watermark - self._watermark % policy.interval_ms + policy.interval_ms)
         if self._grid:
             bounds.append(int(self._grid.closing_times(self._grid.due(np.array([self._watermark])) + 1)[0]))
+        if session:
+            bounds.append(self._watermark + session.gap_ms)
         return min(bounds)

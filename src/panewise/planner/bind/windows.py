@@ -60,7 +60,7 @@ def _bounds(windowing: Windowing, zone: str | None) -> list[Field]:
 
 
 def _window_operator(node: Window, rows: Schema, context: OperatorContext) -> Operator:
-    windowing, metrics, live = node.windowing, context.metrics, context.live
+    windowing, metrics, live, retracts = node.windowing, context.metrics, context.live, node.properties.changelog
     from panewise.state.encoding import is_flat
 
     # Imported here so that a job loads only the kernels that it runs.
@@ -87,11 +87,10 @@ def _window_operator(node: Window, rows: Schema, context: OperatorContext) -> Op
         case "triggered" if all(is_flat(rows.find(key).type) for key in windowing.keys):
             from panewise.operators.window.triggered import TriggeredWindows
 
-            return TriggeredWindows(windowing, rows, metrics, live=live, retracts=node.properties.changelog)
+            return TriggeredWindows(windowing, rows, metrics, live=live, retracts=retracts, withdraws=node.withdraws)
         case _:
             from panewise.operators.window.general.operator import GeneralWindows
 
-            retracts = node.properties.changelog
             return GeneralWindows(windowing, rows, metrics, live=live, retracts=retracts, withdraws=node.withdraws)
 
 

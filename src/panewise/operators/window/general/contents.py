@@ -1,5 +1,6 @@
 """What a window keeps of its rows: a running result if that will do, or else the rows."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -14,10 +15,11 @@ from panewise.operators.process.rows import dicts_of, is_shown_as_stored, row_co
 from panewise.operators.process.values import values_from
 from panewise.operators.window.general.folds import Fold, Measures, Reduction
 from panewise.operators.window.general.window import FiringWindow, OpenWindow
+from panewise.windows import evictors
 from panewise.windows.aggregates import Row
 from panewise.windows.evictors import Entry, Evictor
 from panewise.windows.kinds import Aligned, Session
-from panewise.windows.windowing import Windowing
+from panewise.windows.windowing import EARLY, Windowing
 
 
 class Contents(ABC):
@@ -74,6 +76,10 @@ class Contents(ABC):
     @abstractmethod
     def fire(self, window: OpenWindow, firing: str, final: bool) -> list[Row] | None:
         """The rows for the process function, or the one result. `final` says that the window is emptied next."""
+
+    def as_if_fired(self, window: OpenWindow) -> OpenWindow:
+        """The window with the rows that a firing would see now, as far as that is known without users' evictors."""
+        return window
 
     def fired(self, window: OpenWindow, firing: str) -> None:  # noqa: B027
         """Called once the function has run."""
@@ -157,6 +163,13 @@ class Buffered(Contents):
             return [self._copy(entry[2]) for entry in window.held or ()]
         result = self.aggregate(window)
         return None if result is None else [result]
+
+    def as_if_fired(self, window: OpenWindow) -> OpenWindow:
+        if not isinstance(self._evictor, evictors.Count | evictors.Time):
+            return window
+        seen = copy.copy(window)
+        seen.held = list(self._evictor.before(window.held, FiringWindow(window, EARLY)))
+        return seen
 
     def fired(self, window: OpenWindow, firing: str) -> None:
         self._evict("after", window, firing)

@@ -11,67 +11,87 @@ import pyarrow as pa
 
 from panewise.columns.arrays import column_of
 from panewise.columns.schema import Schema
-from panewise.operators.accumulators.accumulator_set import BAGGED, AccumulatorSet
+from panewise.kernels.triggers.cells import ENTRY, GIVEN, NO_TIMER, WINDOW
+from panewise.kernels.triggers.saving import CONTENT_FIELDS
+from panewise.operators.accumulators.accumulator_set import BAGGED, ROWS, AccumulatorSet
 from panewise.operators.accumulators.base import Recording
 from panewise.operators.contract import Snapshot
 from panewise.operators.process.interpreted import Builtin, interpreted
 from panewise.operators.process.values import typed_column
 from panewise.operators.stored import restored
 from panewise.state import key_names, pickles
-from panewise.windows.aggregates import SPREADS, Measure
+from panewise.windows.aggregates import SPREADS
+from panewise.windows.kinds import Session
 from panewise.windows.windowing import Windowing
 
 _INT, _FLOAT = pa.int64(), pa.float64()
+_Contents = tuple[list[tuple[int, int, int]], dict[str, pa.Array]]  # each (window, role, time), and their accumulators
 
 
 def as_triggered(snapshot: Snapshot, windowing: Windowing, input: Schema) -> Snapshot:
     windows, shared = snapshot.tables["windows"].combine_chunks(), snapshot.shared
-    keys = key_names(len(windowing.keys))
-    states: list[dict[str, int]] = [pickles.loads(state) if state else {} for state in windows["state"].to_pylist()]
-    timers = zip(windows["timers"].to_pylist(), windows["cleanup_ms"].to_pylist(), strict=True)
-    triggers = {
-        "pane": windows["number"],
-        "closing": windows["last_ms"],
-        "due": typed_column([min([*own, cleanup_ms]) for own, cleanup_ms in timers], _INT),
-        "count": typed_column([state.get("count", 0) for state in states], _INT),
-        "open": windows["open_rows"],
-        "order": column_of(np.arange(len(windows))),
-    }
-    accumulators, held = AccumulatorSet(windowing.measures, input), windows["held"].to_pylist()
-    if windowing.evictor:
-        owners = [index for index, arrivals in enumerate(held) for _ in arrivals or ()]
-        saved = _from_rows(snapshot.tables["rows"], [each for own in held for each in own or ()], accumulators, input)
+    panes = windows["start_ms" if isinstance(windowing.kind, Session) else "number"]
+    accumulators = AccumulatorSet(windowing.measures, input)
+    if "rows" in snapshot.tables:
+        held, saved = _entries(windows, snapshot.tables["rows"], accumulators, input)
     else:
-        owners = [index for index, own in enumerate(held) if own]
-        running = [pickles.loads(own) for own in held if own]
-        if "moved" in windows.column_names and running:  # the job has been edited too
-            _, *places = windows["moved"][0].as_py()
-            new = [interpreted(measure, input) for _, measure in windowing.measures]
-            running = [
-                [new[at].create() if was is None else own[was] for at, was in enumerate(places)] for own in running
-            ]
-        saved = _from_accumulators(running, accumulators, windowing, input)
-    owned, none = windows.take(typed_column(owners, _INT)), column_of(np.full(len(owners), -1))
-    contents = {"pane": owned["number"], "firing": none, "time": none, **saved}
-    clocks = {
-        "watermark": shared["watermark_ms"],
-        "newest": shared["newest_ms"],
-        "now": shared["now_ms"],
-        "tick": min((time for own in windows["clock_timers"].to_pylist() for time in own), default=None),
-    }
+        held, saved = _running(windows, accumulators, windowing, input)
+    # A result that was published is known by its bounds alone, so it takes any row of the accumulators.
+    cells = [(owner, role, 1, time_ms, 0, 0, 0) for owner, role, time_ms in held] + [
+        (owner, GIVEN, 0, start_ms, end_ms - 1, 0, 0)
+        for owner, emitted in enumerate(windows["emitted"].to_pylist())
+        for start_ms, end_ms in emitted
+    ]
+    owners, *fields = map(column_of, np.array(cells, np.int64).reshape(-1, len(CONTENT_FIELDS)).T.copy())
+    places = column_of(np.minimum(np.arange(len(cells)), len(saved[ROWS]) - 1))
+    contents = dict(zip(CONTENT_FIELDS, [panes.take(owners), *fields], strict=True))
+    contents |= {name: column.take(places) for name, column in saved.items()}
+    keys = {name: windows[name] for name in key_names(len(windowing.keys))}
+    clocks = {"watermark": shared["watermark_ms"], "newest": shared["newest_ms"], "now": shared["now_ms"]}
     return Snapshot(
         clocks | {"arrivals": max(shared["arrivals"] + 1, accumulators.arrivals), "made": None},
         {
-            "triggers": pa.table({name: windows[name] for name in keys} | triggers),
-            "contents": pa.table({name: owned[name] for name in keys} | contents),
+            "triggers": pa.table(keys | {"pane": panes} | _trigger_state(windows)),
+            "contents": pa.table({name: column.take(owners) for name, column in keys.items()} | contents),
         },
     )
+
+
+def _trigger_state(windows: pa.Table) -> dict[str, pa.Array]:
+    states: list[dict[str, int]] = [pickles.loads(state) if state else {} for state in windows["state"].to_pylist()]
+    timers = zip(windows["timers"].to_pylist(), windows["cleanup_ms"].to_pylist(), strict=True)
+    return {
+        "closing": windows["last_ms"],
+        "due": typed_column([min([*own, cleanup_ms]) for own, cleanup_ms in timers], _INT),
+        "early": typed_column([state.get("next", NO_TIMER) for state in states], _INT),
+        "count": typed_column([state.get("count", 0) for state in states], _INT),
+        "open": windows["open_rows"],
+        "alarm": typed_column([min(own, default=NO_TIMER) for own in windows["clock_timers"].to_pylist()], _INT),
+        "order": column_of(np.arange(len(windows))),
+    }
+
+
+def _entries(windows: pa.Table, rows: pa.Table, accumulators: AccumulatorSet, input: Schema) -> _Contents:
+    times_ms = dict(zip(rows["arrival"].to_pylist(), rows["time_ms"].to_pylist(), strict=True))
+    held = sorted((arrival, owner) for owner, own in enumerate(windows["held"].to_pylist()) for arrival in own or ())
+    saved = _from_rows(rows, [arrival for arrival, _ in held], accumulators, input)
+    return [(owner, ENTRY, times_ms[arrival]) for arrival, owner in held], saved
+
+
+def _running(windows: pa.Table, accumulators: AccumulatorSet, windowing: Windowing, input: Schema) -> _Contents:
+    held = {owner: pickles.loads(own) for owner, own in enumerate(windows["held"].to_pylist()) if own}
+    running = list(held.values())
+    if "moved" in windows.column_names and running:  # the job has been edited too
+        _, *places = windows["moved"][0].as_py()
+        new = [interpreted(measure, input) for _, measure in windowing.measures]
+        running = [[new[at].create() if was is None else own[was] for at, was in enumerate(places)] for own in running]
+    return [(owner, WINDOW, 0) for owner in held], _from_accumulators(running, accumulators, windowing, input)
 
 
 def _from_rows(
     table: pa.Table, arrivals: list[int], accumulators: AccumulatorSet, input: Schema
 ) -> dict[str, pa.Array]:
-    """The saved accumulator of each of these rows alone."""
+    """The saved accumulator of each of these rows alone, and then an empty one."""
     rows, numbers = restored(table, input.arrow, "arrival")
     places = {number: place for place, number in enumerate(numbers.tolist())}
     lifted = accumulators.lift(rows.take(typed_column([places[arrival] for arrival in arrivals], _INT)))
@@ -80,14 +100,14 @@ def _from_rows(
     merges[:, 0], merges[:, 2] = indices + 1, ~indices
     steps[:, 1], steps[:, 2] = 2 * (indices + 1), indices
     accumulators.play(Recording(merges, steps, len(indices) + 1, 1, 0), lifted)
-    return accumulators.save(indices.astype(np.int64) + 1)
+    return accumulators.save(np.append(indices.astype(np.int64) + 1, 0))
 
 
 def _from_accumulators(
     held: Sequence[list[Any]], accumulators: AccumulatorSet, windowing: Windowing, input: Schema
 ) -> dict[str, pa.Array]:
     # Where no aggregate counts rows or values, it matters only whether there were any.
-    saved, some = {}, {str(Measure("count")): column_of(np.ones(len(held), np.int64))}
+    saved, some = {}, {ROWS: column_of(np.ones(len(held), np.int64))}
     for index, (_, measure) in enumerate(windowing.measures):
         own, aggregate = [each[index] for each in held], interpreted(measure, input)
         counts = str(replace(measure, function="count"))

@@ -27,7 +27,7 @@ from panewise.operators.window.general.results import Results
 from panewise.operators.window.general.scope import Scope, Stored
 from panewise.operators.window.general.snapshots import Saver
 from panewise.operators.window.general.window import ENDLESS, FiringWindow, OpenWindow
-from panewise.windows import evictors, triggers
+from panewise.windows import triggers
 from panewise.windows.aggregates import Row
 from panewise.windows.grid import FOREVER
 from panewise.windows.kinds import Aligned, Count, Session
@@ -50,16 +50,6 @@ class _Never(Trigger):
         return None
 
 
-def _policies(windowing: Windowing) -> tuple[Trigger, evictors.Evictor | None]:
-    """The trigger and evictor in force. Count windows are global ones with their own, as in Flink."""
-    kind, trigger, evictor = windowing.kind, windowing.trigger, windowing.evictor
-    if not isinstance(kind, Count):
-        return trigger or (triggers.EventTime() if windowing.bounded else _Never()), evictor
-    if kind.every == kind.n:
-        return trigger or triggers.Purging(triggers.Count(kind.n)), evictor
-    return trigger or triggers.Count(kind.every), evictor or evictors.Count(kind.n)
-
-
 class GeneralWindows(Operator):
     def __init__(
         self,
@@ -73,7 +63,8 @@ class GeneralWindows(Operator):
     ) -> None:
         self._withdraws = withdraws
         self._windowing, self._schema, self._metrics = windowing, input.arrow, metrics
-        self._trigger, evictor = _policies(windowing)
+        trigger, evictor = windowing.in_force
+        self._trigger = trigger or _Never()
         self._keys = Keys(windowing.keys, input)
         self._contents = contents_for(windowing, evictor, input)
         self._scope = Scope(windowing.bound_type(input.zone).tz, windowing.ttl, self._aggregate_of)
@@ -400,7 +391,8 @@ class GeneralWindows(Operator):
         if self._scope.ttl and self._scope.ttl.time == "processing":
             own = [window for window in own if window.expires_ms is None or window.expires_ms > now]
         windows = sorted((window for window in own if window.held is not None), key=attrgetter("start_ms", "end_ms"))
-        rows = [self._aggregate_of(window) or {"rows": len(window.held)} for window in windows]
+        seen = map(self._contents.as_if_fired, windows)
+        rows = [self._aggregate_of(window) or {"rows": len(window.held or ())} for window in seen]
         starts = self._results.starts_of(windows) if isinstance(self._windowing.kind, Session) else None
         return Asked(self._results.peek(windows, rows), [window.last_ms for window in windows], starts)
 
