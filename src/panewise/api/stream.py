@@ -31,7 +31,7 @@ from panewise.sql.text import expression
 from panewise.windows.aggregates import Aggregate, Measure, Operand
 from panewise.windows.durations import Duration, millis
 from panewise.windows.evictors import Evictor
-from panewise.windows.kinds import Aligned, Kind, Session
+from panewise.windows.kinds import Aligned, Kind, Session, Trailing
 from panewise.windows.process import KeyedProcess
 from panewise.windows.state import Ttl
 from panewise.windows.triggers import Trigger
@@ -376,6 +376,7 @@ class WindowedStream:
 
     def _computing(self, node: Node, **computation: Any) -> Stream:
         windowing = replace(self._windowing, **computation)
-        if windowing.depends_on_order:
+        sorts_its_rows = isinstance(windowing.kind, Trailing) and not windowing.kind.at_once
+        if windowing.reads_order and not sorts_its_rows:
             node = in_time_order(node, windowing.keys)
         return replace(self._stream, plan=Window((node,), windowing, label=self._name))

@@ -105,10 +105,7 @@ class Window(Node):
 
     @property
     def reads_order(self) -> bool:
-        windowing, kind = self.windowing, self.windowing.kind
-        by_rows = isinstance(kind, Count) or (isinstance(kind, Trailing) and (kind.by_rows or kind.at_once))
-        own_code = windowing.trigger or windowing.evictor or windowing.process or windowing.reduce
-        return by_rows or bool(own_code) or any(measure.depends_on_order for _, measure in windowing.measures)
+        return self.windowing.reads_order
 
     def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
         windowing = self.windowing

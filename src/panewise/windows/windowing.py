@@ -48,12 +48,12 @@ class Windowing:
         return any(not isinstance(measure.function, str) for _, measure in self.measures)
 
     @property
-    def depends_on_order(self) -> bool:
-        """Whether rows that come in another order, all of them on time, can give another result."""
-        if isinstance(self.kind, Trailing):  # which sorts its rows itself, if it waits for them
-            return self.kind.at_once
-        ordered = any(measure.depends_on_order for _, measure in self.measures)
-        return ordered or not self.bounded or bool(self.trigger or self.evictor or self.reduce or not self.measures)
+    def reads_order(self) -> bool:
+        """Whether a key's rows can give other results in another order, be it only that of equal times."""
+        kind = self.kind
+        by_rows = isinstance(kind, Count) or (isinstance(kind, Trailing) and (kind.by_rows or kind.at_once))
+        sees_each_row = self.trigger or self.evictor or self.process or self.reduce
+        return by_rows or bool(sees_each_row) or any(measure.depends_on_order for _, measure in self.measures)
 
     @property
     def revisable(self) -> bool:
