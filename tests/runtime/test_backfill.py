@@ -9,7 +9,7 @@ from support.changelogs import Table
 from support.inputs import T0
 from support.servers import wait_for
 
-from panewise import Count, KeyedProcess, Session, Sliding, Trailing, Tumbling, agg, read, run, sql
+from panewise import Count, KeyedProcess, Session, Sliding, Trailing, Tumbling, agg, read, run, sql, triggers
 from panewise.errors import CheckpointError
 
 FIRST, SECOND = 90, 200
@@ -224,3 +224,47 @@ def test_a_new_output_of_changes_begins_with_the_rows_that_stand(name, is_new, o
     else:
         assert standing(before["old"] + after["old"]) == standing(after["new"])
     assert tables_of({"old": old(), "new": UPDATING[name]()}, SECOND, "edited", **options)["new"] == []
+
+
+class Everything(triggers.Count):
+    """A trigger of the user's own, which only the general operator can run."""
+
+
+def late_windows(**options):
+    return sales().key_by("shop").window(Tumbling("10s"), **options).aggregate(n=agg.count())
+
+
+def joined(how):
+    counts = sales().key_by("shop", "amount").aggregate(n=agg.count())
+    return counts.select(k="n % 5", copy="amount % 2").join(counts.select("shop", k="n % 7"), on="k", how=how)
+
+
+REVISED = {
+    "inner join": lambda: joined("inner"),
+    "full join": lambda: joined("full"),
+    "lookup": lambda: totals().lookup(read([{"shop": "a", "city": "Oslo"}]), on="shop", how="left"),
+    "random values": lambda: totals().select("shop", "n", r="RAND() < 2"),
+    "late windows": lambda: late_windows(allowed_lateness="1m").select("window_end", "shop", "n"),
+    "own trigger": lambda: late_windows(trigger=Everything(2)).select("window_end", "shop", "n"),
+    "early firings": lambda: late_windows(trigger=triggers.Count(2)).select("window_end", "shop", "n"),
+    "early sessions": lambda: (
+        (sales().key_by("shop").window(Session("3s"), trigger=triggers.Count(2)))
+        .aggregate(n=agg.count_distinct("amount"))
+        .select("window_end", "shop", "n")
+    ),
+    "revised ranking": lambda: late_windows(allowed_lateness="1m").top(2, by="n").select("window_end", "shop", "n"),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"memory": "1kB"}], ids=["in memory", "on disk"])
+@pytest.mark.parametrize("name", REVISED)
+def test_a_new_output_gets_no_retraction_of_a_row_that_it_never_had(name, options):
+    append(0, FIRST)
+    before = tables_of({"old": REVISED[name]()}, FIRST, "edited", **options)
+    append(FIRST - 40, FIRST - 20)
+    append(FIRST, SECOND)
+    after = tables_of({"old": REVISED[name](), "new": REVISED[name]()}, SECOND + 20, "edited", **options)
+    with pytest.raises(AssertionError, match="retracts a row that is not there"):
+        standing(after["old"])
+    new, whole = standing(after["new"]), standing(before["old"] + after["old"])
+    assert set(new) < set(whole) if name in ("own trigger", "early firings", "early sessions") else new == whole

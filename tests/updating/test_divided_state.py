@@ -68,3 +68,48 @@ def test_a_count_window_gets_the_results_of_each_window_in_order_of_their_keys(o
     job = counts.window(Count(10)).aggregate(k=agg.max("k")).configure(**options).start(ManualClock())
     results = [result for part in rows.to_batches(250) for result in job.push(part)] + job.close()
     assert [result["k"] for result in results] == list(range(9, 100, 10)) * 12
+
+
+def self_joined():
+    rows = read(time="ts", watermark="0s")
+    return rows.filter("i % 2 = 0").join(rows.filter("i % 2 = 1").select("k", j="i", sent="ts"), on="k")
+
+
+def by_second(rows):
+    return rows.window(Tumbling("200ms")).aggregate(n=agg.count())
+
+
+ORDERED = {
+    "last of a join": lambda: self_joined().key_by(g="k % 3").aggregate(i=agg.last("i"), j=agg.first("j")),
+    "last of an outer join": lambda: (
+        (rows := read().key_by("k").aggregate(i=agg.max("i")))
+        .join(rows.select(k="k + 1", j="i"), on="k", how="left")
+        .key_by(g="k % 3")
+        .aggregate(i=agg.last("i"))
+    ),
+    "window of a join": lambda: by_second(self_joined().retime("ts", watermark="300ms")),
+    "window of last rows": lambda: by_second(read(time="ts", watermark="0s").key_by("k").distinct("last")),
+    "window of first rows": lambda: by_second(read(time="ts", watermark="0s").key_by("k").distinct()),
+    "window of a ranking": lambda: by_second(read(time="ts", watermark="0s").key_by("k").top(2, by="i")),
+    "last of totals": lambda: read().key_by("k").aggregate(i=agg.max("i")).aggregate(i=agg.last("i")),
+}
+
+
+@pytest.mark.parametrize("job", ORDERED)
+def test_later_steps_see_the_same_order_and_lateness_on_disk(job, monkeypatch):
+    monkeypatch.setattr("panewise.runtime.shards.parallel._SPREAD_AFTER_ROWS", 0)
+    monkeypatch.setattr("panewise.runtime.shards.reordering._BLOCK_ROWS", 7)
+    rng = np.random.default_rng(2)
+    times = 1_700_000_000_000 + np.arange(1800) - rng.integers(0, 500, 1800) * (rng.random(1800) < 0.2)
+    rows = pa.table({"i": np.arange(1800), "ts": times, "k": rng.integers(0, 900, 1800)})
+
+    def outcome(**options):
+        rejects, table = [], Table()
+        running = ORDERED[job]().configure(rejects=rejects.append, notice=len, **options).start(ManualClock())
+        tables = [table.apply(running.push(part)).sorted() for part in rows.to_batches(600)]
+        return tables, table.apply(running.close()).sorted(), len(rejects)
+
+    expected = outcome(threads=1)
+    assert outcome(threads=6) == expected
+    assert outcome(threads=1, memory="100kB") == expected
+    assert outcome(threads=6, memory="100kB") == expected

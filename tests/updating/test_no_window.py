@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from support.changelogs import Table, in_cuts, in_order
 
-from panewise import Aggregate, ManualClock, PanewiseError, Sliding, Ttl, agg, read, sql
+from panewise import Aggregate, Global, ManualClock, PanewiseError, Sliding, Ttl, agg, read, sql, triggers
 
 START = datetime(2024, 1, 1)
 
@@ -271,3 +271,32 @@ def test_limit_and_offset_on_a_live_input():
         for row in given:
             table.apply(job.push([row]))
         assert table.sorted() == expected
+
+
+def early_counts():
+    return read().key_by("k").window(Global(), trigger=triggers.Count(1)).aggregate(n=agg.count()).select("k", "n")
+
+
+def outer_join():
+    rows = read()
+    return rows.filter("n = 1").select("k", "v").join(rows.filter("n = 2").select("k", "n"), on="k", how="left")
+
+
+@pytest.mark.parametrize("options", [{}, {"memory": "1kB"}], ids=["in memory", "on disk"])
+@pytest.mark.parametrize(
+    ("make", "table"),
+    [
+        (lambda: read().key_by("k").aggregate(n=agg.count()), [("7", 2), ("8", 1), ("x", 1)]),
+        (lambda: read().key_by("k").distinct("last").select("k", "v"), [("7", "w"), ("8", "2"), ("x", "3")]),
+        (lambda: read().top(1, by="n").select("v"), [("w",)]),
+        (early_counts, [("7", 2), ("8", 1), ("x", 1)]),
+        (outer_join, [("7", "1", 2), ("8", "2", None), ("x", "3", None)]),
+    ],
+)
+def test_a_retraction_repeats_its_row_after_a_column_has_turned_to_text(make, table, options):
+    rows = [{"k": 7, "v": 1, "n": 1}, {"k": 8, "v": 2, "n": 1}, {"k": "x", "v": 3, "n": 1}, {"k": 7, "v": "w", "n": 2}]
+    for size in (1, 4):
+        job, found = make().configure(notice=len, **options).start(ManualClock()), Table()
+        for start in range(0, len(rows), size):
+            found.apply(job.push(rows[start : start + size]))
+        assert found.sorted() == table

@@ -37,6 +37,15 @@ def wider(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
         return None
 
 
+def turns_to_text(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether widening makes values unequal to what they were. Numbers stay equal, and what was absent is null."""
+    if pa.types.is_struct(old) and pa.types.is_struct(new):
+        return any(turns_to_text(own.type, new.field(own.name).type) for own in old if own.name in new.names)
+    if is_list(old) and is_list(new):
+        return turns_to_text(old.value_type, new.value_type)
+    return is_text(new) and not is_text(old) and old != pa.null()
+
+
 def widened(old: Schema, new: Schema) -> Schema:
     """The later schema of one step's rows, except that no column is lost or narrowed."""
     before, names = {column.name: column for column in old}, {name.casefold() for name in new.names}

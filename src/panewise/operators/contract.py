@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Bools, Ints, column_of, frozen
-from panewise.columns.changes import OP_FIELD, spelled
+from panewise.columns.changes import INSERT, OP_FIELD, spelled, with_ops
 from panewise.columns.required import EVERYTHING, RequiredColumns
 from panewise.columns.schema import Schema, is_derived
 from panewise.columns.values import plain
@@ -82,8 +82,11 @@ class Batch:
             rows=self.rows.take(column_of(indices)) if rows is None else rows,
             times=self.times.take(indices),
             row_watermarks=self.row_watermarks.take(indices),
-            ids=indices if self.ids is None else self.ids[indices],
+            ids=self.ids_of(indices),
         )
+
+    def ids_of(self, indices: Ints) -> Ints:
+        return indices if self.ids is None else self.ids[indices]
 
     def originals(self, indices: Ints) -> list[Original]:
         if self.origin is None:
@@ -92,7 +95,7 @@ class Batch:
             )
             rows = shown.take(column_of(indices))
             return [Original("", row) for row in (spelled(rows) if OP_FIELD.arrow in rows.schema else rows).to_pylist()]
-        return self.origin(indices if self.ids is None else self.ids[indices])
+        return self.origin(self.ids_of(indices))
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
@@ -108,6 +111,12 @@ def joined(batches: Sequence[Batch]) -> Batch:
         origin=None,
         ids=None,
     )
+
+
+def as_inserts(rows: pa.RecordBatch, now: int, zone: str | None) -> Batch:
+    """Rows as changes that have no time."""
+    times = np.zeros(len(rows), np.int64)
+    return Batch(with_ops(rows, np.full(len(rows), INSERT, np.int8)), times, times + NEVER, NEVER, now, zone)
 
 
 def held_back(batch: Batch, delay_ms: int) -> Batch:
@@ -214,6 +223,7 @@ class Operator(ABC):
     """
 
     found_schema: Schema | None = None  # of its results, if that depends on more than its inputs
+    tells_causes = False  # whether its results have the `ids` of the rows that caused them, even with no origin
     _budget = sys.maxsize  # in bytes
 
     @abstractmethod
@@ -261,7 +271,7 @@ class Operator(ABC):
         return None
 
     def standing(self, now: int) -> Iterator[Batch]:
-        """The rows of its changelog that have not been retracted, as inserts, for an output that is new."""
+        """The rows of its changelog that may yet be retracted, if not all that stand, as inserts. Nothing changes."""
         raise NotImplementedError
 
     def open_rows(self) -> int:

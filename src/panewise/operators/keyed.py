@@ -10,7 +10,7 @@ import pyarrow as pa
 from panewise.columns.arrays import Ints, empty_rows
 from panewise.columns.changes import INSERT, Ops, is_changelog, ops_of, with_ops, without_op, without_ops
 from panewise.columns.schema import Field, Schema
-from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorContext, Snapshot
+from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorContext, Snapshot, as_inserts
 from panewise.state.expiry import Expiry
 from panewise.state.timers import Timers
 from panewise.windows.grid import FOREVER, NEVER
@@ -26,6 +26,8 @@ class KeyedOperator(Operator):
     Otherwise any of its rows may yet be retracted, so its watermark stays at the beginning until the input ends.
     With `until_watermark`, no row of a key comes once the watermark has passed its time, and the key is then freed.
     """
+
+    tells_causes = True
 
     def __init__(
         self,
@@ -89,15 +91,14 @@ class KeyedOperator(Operator):
         self._scratch.values[keys] = rows
         return np.flatnonzero(self._scratch.values[keys] == rows)
 
-    def _changes(
-        self, batch: Batch, rows: pa.RecordBatch, ops: Ops, times: Ints = NO_INTS, causes: Ints = NO_INTS
-    ) -> Batch:
-        """`causes` are the rows of the batch that the changes follow from. They and `times` matter only if timed."""
-        rows = with_ops(rows, ops)
+    def _changes(self, batch: Batch, rows: pa.RecordBatch, ops: Ops, times: Ints, causes: Ints) -> Batch:
+        """`causes` are the rows of the batch that the changes follow from. `times` matter only if timed."""
+        rows, ids = with_ops(rows, ops), batch.ids_of(causes)
         if not (self._timed and len(ops)):
-            return Batch(rows, np.zeros(len(ops), np.int64), np.full(len(ops), NEVER), NEVER, batch.now, self._zone)
+            times, row_watermarks = np.zeros(len(ops), np.int64), np.full(len(ops), NEVER)
+            return Batch(rows, times, row_watermarks, NEVER, batch.now, self._zone, ids=ids)
         row_watermarks = batch.row_watermarks[causes]
-        return Batch(rows, times, row_watermarks, int(row_watermarks[-1]), batch.now, self._zone)
+        return Batch(rows, times, row_watermarks, int(row_watermarks[-1]), batch.now, self._zone, ids=ids)
 
     def _standing(self, keys: Ints) -> pa.RecordBatch:
         raise NotImplementedError
@@ -105,9 +106,7 @@ class KeyedOperator(Operator):
     def standing(self, now: int) -> Iterator[Batch]:
         keys = self._state.keys.live()
         for start in range(0, len(keys), _STANDING_KEYS):
-            rows = self._standing(keys[start : start + _STANDING_KEYS])
-            times, ops = np.zeros(len(rows), np.int64), np.full(len(rows), INSERT, np.int8)
-            yield Batch(with_ops(rows, ops), times, times + NEVER, NEVER, now, self._zone)
+            yield as_inserts(self._standing(keys[start : start + _STANDING_KEYS]), now, self._zone)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(tables=self._state.tables())

@@ -7,6 +7,7 @@ from panewise.plan.joins import IntervalJoin, Join, RegularJoin
 from panewise.plan.node import Node, walk
 from panewise.plan.relational import Compute, Top
 from panewise.plan.union import SortByTime
+from panewise.plan.watermarks import AssignWatermarks
 from panewise.plan.window import Window
 from panewise.planner.sharing import with_inputs
 
@@ -48,16 +49,31 @@ def with_sorts(root: Node, *, of_windows: bool) -> dict[Node, Node]:
 def must_keep_order(steps: Sequence[Node]) -> set[Node]:
     """The steps whose results for different keys meet in a later one that reads their order.
 
-    Windows and joins of two streams have no such order to keep.
+    So does a watermark that follows their times. Windows and interval joins have no such order to keep.
     """
     found = set()
-    for reader in (node for node in steps if node.reads_order):
+    for reader in (node for node in steps if node.reads_order or _makes_watermarks(node)):
         for step in walk(reader):
             keys = [left for left, _ in step.joining.key_columns] if isinstance(step, Join) else step.partition_keys
-            if not (
-                isinstance(step, IntervalJoin | RegularJoin)
-                or _closes_windows(step)
-                or set(keys or ()) <= set(reader.partition_keys or ())
-            ):
+            apart = set(keys or ()) <= set(reader.partition_keys or ())
+            if isinstance(step, RegularJoin) and not keys:  # they are known only once it is bound
+                apart = False
+            if not (apart or isinstance(step, IntervalJoin) or _closes_windows(step)):
                 found.add(step)
     return found
+
+
+def _makes_watermarks(node: Node) -> bool:
+    return isinstance(node, AssignWatermarks) and isinstance(node.time, str) and node.delay_ms is not None
+
+
+def may_give_late_rows(steps: Sequence[Node]) -> set[Node]:
+    """The steps whose results may be behind their watermark, by which a later step judges whether they are late."""
+    judges = (node for node in steps if node.reads_time and node.partition_keys is not None)
+    return {
+        step
+        for judge in judges
+        for step in walk(judge)
+        if step is not judge and step.has_time and any(map(_makes_watermarks, walk(step)))
+        if not (isinstance(step, IntervalJoin) or _closes_windows(step))
+    }

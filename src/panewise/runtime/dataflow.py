@@ -18,12 +18,13 @@ from panewise.plan.outputs import Output
 from panewise.plan.watermarks import AssignWatermarks, ProcessingTime
 from panewise.planner.lookups import Lookup
 from panewise.planner.physical import Exchange, PhysicalPlan
+from panewise.planner.standing import standing_path
 from panewise.runtime.endpoints import Branch, OutputState, Result, SourceState
 from panewise.runtime.meter import Meter
 from panewise.runtime.metered_runner import MeteredRunner
 from panewise.runtime.rejects import Reject, Rejects
 from panewise.runtime.row_counts import RowCounts, of_streams
-from panewise.runtime.runner import NO_COLUMNS, OperatorRunner
+from panewise.runtime.runner import NO_COLUMNS, OperatorRunner, Restated
 from panewise.runtime.saved_job import SavedJob
 from panewise.runtime.settings import Settings
 from panewise.runtime.shards import builder, unsplit_budget
@@ -62,6 +63,8 @@ class Dataflow:
             output: OutputState(index, keeps_changes=whole and output.properties.changelog)
             for index, output in enumerate(plan.outputs)
         }
+        changing = [output for output in plan.outputs if whole and output.properties.changelog]
+        self._standing_paths = [path for output in changing if (path := standing_path(output))]
         self._connect()
         self._opening: list[tuple[Branch, Batch]] | None = [] if whole else None
         self._moved = False  # whether the state has come from another plan, and no batch has passed since
@@ -104,6 +107,8 @@ class Dataflow:
             )
             for node in self._nodes
         }
+        for holder, *_ in self._standing_paths:
+            self.runners[holder].restates = True
         self._consumers: dict[Node, dict[tuple[Node, int], Consumer]] = {node: {} for node in self.plan.steps}
         for node in self.plan.steps:
             for side, source in enumerate(node.inputs):
@@ -189,7 +194,11 @@ class Dataflow:
         """Give a batch to one input of a step, and follow what comes of it."""
         runner = self.runners[node]
         for result in runner.process(batch, schema, side):
-            yield from self.flow(node, result, runner.schema)
+            if isinstance(result, Restated):
+                for path in (path for path in self._standing_paths if path[0] is node):
+                    yield from self._along(path[1:], result, runner.schema)
+            else:
+                yield from self.flow(node, result, runner.schema)
 
     def flow(self, node: Node, batch: Batch, schema: Schema) -> Iterator[Result]:
         """Follow a batch that has come out of a step."""
@@ -370,8 +379,6 @@ class Dataflow:
         """
         if not self._moved:
             return
-        from panewise.planner.standing import standing_path
-
         self._moved, newcomers, self._newcomers = False, self._newcomers, []
         for path in (standing_path(output) for output in self.outputs if self.plan.ids[output] in newcomers):
             for batch in self.runners[path[0]].standing(now) if path else ():

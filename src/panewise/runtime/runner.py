@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from panewise.columns.arrays import empty_rows
+from panewise.columns.changes import undone
 from panewise.columns.required import EVERYTHING, RequiredColumns
 from panewise.columns.schema import Schema
-from panewise.columns.widening import conform, widened
+from panewise.columns.widening import conform, turns_to_text, widened
 from panewise.operators.contract import NO_INTS, Answer, Batch, Operator, OperatorMetrics, RowTaker, Snapshot
 from panewise.operators.stored import with_keys
 from panewise.plan.node import Node, is_live
@@ -39,6 +40,10 @@ class RunnerState:
     after_journal: Callable[[Snapshot], Snapshot] | None = None  # a change to make to the state once it is whole
 
 
+class Restated(Batch):
+    """Changes that are only for outputs. Later steps that have state widen their own."""
+
+
 class OperatorRunner:
     def __init__(
         self, node: Node, id: str, metrics: OperatorMetrics, build: Builder, after: RequiredColumns = EVERYTHING
@@ -48,6 +53,7 @@ class OperatorRunner:
         self.operator: Operator | None = None
         self.schema = Schema()  # of the batch that it gave last
         self.watermark = NEVER  # of its output
+        self.restates = False  # whether an output needs its rows anew when a column turns to text
         self._live = is_live(node)
         self._watermarks = [NEVER] * len(node.inputs)
         self._inputs: list[Schema | None] = [None] * len(node.inputs)  # the widest so far
@@ -119,10 +125,23 @@ class OperatorRunner:
             return
         if known is None and side == 0:
             self._read_waiting_rows(wider)
-        previous = self.operator
+        previous, before = self.operator, self.schema
         self._bind(previous.snapshot() if previous else None)
         if previous is None:
             yield from self._start(batch)
+        elif self.restates and turns_to_text(pa.struct(before.arrow), pa.struct(self.schema.arrow)):
+            yield from self._restated(previous, before, batch.now)
+
+    def _restated(self, previous: Operator, before: Schema, now: int) -> Iterator[Batch]:
+        """Retract the rows that stand as they were given, and add them in their new types."""
+        after, self.schema = self.schema, before
+        for held in previous.standing(now):
+            old = self._cutoff.applied(held) if self._cutoff and len(held) else held
+            self.schema = before.as_found(old.rows.schema, old.zone)
+            yield Restated(undone(old.rows), old.times[::-1].copy(), old.row_watermarks, NEVER, now, old.zone)
+        self.schema = after
+        for new in self.standing(now):
+            yield Restated(new.rows, new.times, new.row_watermarks, NEVER, now, new.zone)
 
     def _read_waiting_rows(self, left: Schema) -> None:
         """The right's rows that came before the left had shown its names."""

@@ -1,6 +1,7 @@
 """A window's results, and the earlier ones that each supersedes."""
 
-from panewise.kernels.jit import Record, Records, step
+from panewise.kernels.arrays import Ints
+from panewise.kernels.jit import Record, Records, kernel, step
 from panewise.kernels.tape import READ, Tape, bag, merge, slot_bag
 from panewise.kernels.triggers.cells import (
     ENDLESS,
@@ -10,6 +11,7 @@ from panewise.kernels.triggers.cells import (
     append,
     free,
     free_list,
+    has_room,
     new_cell,
 )
 from panewise.kernels.triggers.contents import add_up, empty, has_rows
@@ -58,6 +60,22 @@ def retract(triggers: Triggers, tape: Tape, window: Record, last_change: int) ->
             given.filled, found = 0, True
         slot = given.next + 0
     return found
+
+
+@kernel
+def list_standing(triggers: Triggers, tape: Tape, start: int, windows: Ints) -> int:
+    """Give the deletes of these windows' results, which go on standing. Returns as `aligned.run` does."""
+    cells = triggers.cells
+    for index in range(start, len(windows)):
+        if not has_room(triggers, tape):
+            return index
+        window = cells[windows[index]]
+        slot = window.given + 0
+        while slot:
+            if cells[slot].filled:
+                _give(triggers, tape, window.key + 0, cells[slot], slot, DELETE)
+            slot = cells[slot].next + 0
+    return len(windows) + 1
 
 
 @step

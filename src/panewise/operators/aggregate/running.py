@@ -60,19 +60,21 @@ class RunningAggregate(KeyedOperator):
 
             self._sets.append(RetractableAggregates(subtracting, self._data, self._state))
 
-    def _counted(self, batch: Batch, keys: Ints) -> tuple[Update, Ints, Bools, Bools]:
-        """Count each group's rows. Also gives the groups that the batch touches, and which had and have any."""
+    def _counted(self, batch: Batch, keys: Ints, touched: Ints) -> tuple[Update, Bools, Bools]:
+        """Count each group's rows. Also gives which of the groups that the batch touches had and have any."""
         rows, ops = self._split(batch)
-        signs, touched = signs_of(ops), keys[self._last_rows(keys)]
+        signs = signs_of(ops)
         stood = self._rows.values[touched] > 0
         keyed.count(keys, signs, self._rows.values)
         stands = self._rows.values[touched] > 0
         self._context.metrics.accepted += len(batch)
         update = Update(keys, rows, signs, born=touched[~stood], old=touched[stood], new=touched[stands])
-        return update, touched, stood, stands
+        return update, stood, stands
 
     def _take(self, batch: Batch, keys: Ints) -> Iterator[Batch]:
-        update, touched, stood, stands = self._counted(batch, keys)
+        last = self._last_rows(keys)
+        touched = keys[last]
+        update, stood, stands = self._counted(batch, keys, touched)
         results, overflows = self._results(update)
         # Each group's old and new result, by its index among the results; -1 for none.
         old = np.where(stood, stood.cumsum() - 1, -1)
@@ -86,7 +88,7 @@ class RunningAggregate(KeyedOperator):
         if not changes.schema.equals(self._no_rows.schema.remove(len(self._names))):
             self._no_rows = with_ops(changes, ops).take(column_of(picks[:0]))  # a user's aggregate has told its type
         self._forget(touched[~stands])
-        yield self._changes(batch, changes, ops)
+        yield self._changes(batch, changes, ops, NO_INTS, last[differs][groups])
 
     def _results(self, update: Update) -> tuple[list[pa.Array], dict[int, str]]:
         columns: dict[str, pa.Array] = {}
@@ -195,7 +197,8 @@ class FinalAggregate(RunningAggregate):
     """For a finite input: it gives each group's result once, at the end, and no changelog."""
 
     def _take(self, batch: Batch, keys: Ints) -> Iterator[Batch]:
-        update, touched, _, stands = self._counted(batch, keys)
+        touched = keys[self._last_rows(keys)]
+        update, _, stands = self._counted(batch, keys, touched)
         self._results(update._replace(old=NO_INTS, new=NO_INTS))
         self._forget(touched[~stands])
         return iter(())

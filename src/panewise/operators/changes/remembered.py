@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from panewise.columns.arrays import Ints
 from panewise.columns.changes import OP_FIELD, repaired, signs_of, without_op
@@ -43,3 +44,6 @@ class RememberedValues(KeyedOperator):
         touched = keys[self._last_rows(keys)]
         self._forget(touched[self._store.counts(touched) == 0])
         yield changes
+
+    def _standing(self, keys: Ints) -> pa.RecordBatch:
+        return self._store.take(self._store.members(keys))

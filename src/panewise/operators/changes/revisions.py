@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from panewise.columns.arrays import Ints, column_of, true_of, values_of
 from panewise.columns.changes import DELETE, INSERT, OP_FIELD, UPDATE_AFTER, UPDATE_BEFORE, Ops, with_ops
 from panewise.columns.schema import Schema
-from panewise.operators.contract import NO_INTS, Batch, OperatorContext, held_back
+from panewise.operators.contract import Batch, OperatorContext, held_back
 from panewise.operators.rank.deduplicate import LastRows
 from panewise.windows.windowing import END, FIRING, REPLACES, START, WITHDRAWN
 
@@ -29,9 +29,7 @@ class Revisions(LastRows):
             batch, ops = _with_replaced(batch)
         yield from super().process(held_back(replace(batch, rows=with_ops(batch.rows, ops)), self._lateness_ms))
 
-    def _changes(
-        self, batch: Batch, rows: pa.RecordBatch, ops: Ops, times: Ints = NO_INTS, causes: Ints = NO_INTS
-    ) -> Batch:
+    def _changes(self, batch: Batch, rows: pa.RecordBatch, ops: Ops, times: Ints, causes: Ints) -> Batch:
         """A session is an update of the last one that it replaces."""
         grown = np.flatnonzero((ops[:-1] == DELETE) & (ops[1:] == INSERT) & (causes[:-1] + 1 == causes[1:]))
         ops[grown], ops[grown + 1] = UPDATE_BEFORE, UPDATE_AFTER

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of, frozen, rows_of, true_of
 from panewise.columns.changes import ops_of, repaired, retracting, without_op
@@ -59,3 +60,6 @@ class RecallOperator(KeyedOperator):
         self._store.rows.free(given[~adding[causes]])
         self._forget(touched[self._store.counts(touched) == 0])
         yield changes
+
+    def _standing(self, keys: Ints) -> pa.RecordBatch:
+        return self._store.take(self._store.members(keys))

@@ -5,6 +5,7 @@ IN, the right side keeps only what the condition reads, and only a row's first c
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -25,11 +26,13 @@ from panewise.columns.changes import (
     without_ops,
 )
 from panewise.kernels import joins
-from panewise.operators.contract import Batch, OperatorContext, earliest
+from panewise.operators.contract import Batch, OperatorContext, as_inserts, earliest
 from panewise.operators.join.base import SIDES, JoinOperator, forget_empty, interned
 from panewise.operators.join.matching import BoundJoin, Pairs, kept, pairs_of, picked
 from panewise.state.keyed import KeyedState
 from panewise.windows.grid import FOREVER, NEVER
+
+_STANDING_ROWS = 1 << 14
 
 
 class _Side:
@@ -72,6 +75,8 @@ class _Side:
 class RegularJoinOperator(JoinOperator):
     """A row that expires is forgotten, and its results stand."""
 
+    tells_causes = True
+
     def __init__(
         self,
         join: BoundJoin,
@@ -107,9 +112,7 @@ class RegularJoinOperator(JoinOperator):
         if own.counts is None or other.counts is None:
             own.ttl.touch(ids[able], now)
             for pairs in self._pairs(rows, side, keys, now):
-                yield self._results(
-                    self._rows(rows, side, pairs.own, pairs.found), np.zeros_like(pairs.own), NEVER, now
-                )
+                yield self._caused(self._rows(rows, side, pairs.own, pairs.found), batch, pairs.own)
             return
         ops = ops_of(batch.rows) if own.changing else np.full(len(rows), INSERT, np.int8)
         counts, signs, copies = (own.counts.values, other.counts.values), signs_of(ops), np.empty(len(rows), np.int64)
@@ -123,7 +126,7 @@ class RegularJoinOperator(JoinOperator):
             size = joins.join_changes(
                 *counts, ids, signs, copies, partners, changes, found, start, done, flags, own.alone, other.alone, tape
             )
-            yield from self._played(tape[:, :size], rows, ops, side, now)
+            yield from self._played(tape[:, :size], rows, ops, side, batch)
         if own.changing:
             self._remove(own, np.unique(ids[able & (counts[0]["copies"][ids] == 0)]))
 
@@ -136,18 +139,37 @@ class RegularJoinOperator(JoinOperator):
     def _rows(self, rows: pa.RecordBatch, side: int, own: Ints, found: Ints) -> pa.RecordBatch:
         return self._join.rows(side, picked(rows, own), kept(self._sides[1 - side].store.rows, found), len(own))
 
-    def _played(self, tape: Ints, rows: pa.RecordBatch, ops: Ops, side: int, now: int) -> Iterator[Batch]:
+    def _played(self, tape: Ints, rows: pa.RecordBatch, ops: Ops, side: int, batch: Batch) -> Iterator[Batch]:
         changelog = is_changelog(self._join.schema)
         codes = _codes(tape, ops) if changelog else ops
-        copies = np.abs(tape[3])
-        if (copies == 1).all():
-            parts = iter([np.arange(len(copies))] if len(copies) else [])
-        else:
-            parts = (pairs.own for pairs in _each_copy(copies))
-        for part in parts:
+        for part in _each_copy(np.abs(tape[3])):
             results = self._rows(rows, side, tape[1, part], tape[2, part])
             results = with_ops(results, repaired(codes, part)) if changelog else results
-            yield self._results(results, np.zeros_like(part), NEVER, now)
+            yield self._caused(results, batch, tape[0, part])
+
+    def _caused(self, results: pa.RecordBatch, batch: Batch, causes: Ints) -> Batch:
+        return replace(self._results(results, np.zeros_like(causes), NEVER, batch.now), ids=batch.ids_of(causes))
+
+    def standing(self, now: int) -> Iterator[Batch]:
+        """Rows that can match nothing, as with a null key, are not held, and so are not among these."""
+        keys = self._state.keys.live()
+        for side, own in enumerate(self._sides):
+            held = own.store.members(keys) if side == 0 or own.alone != joins.NEVER_ALONE else keys[:0]
+            for start in range(0, len(held), _STANDING_ROWS):
+                for results in self._standing(held[start : start + _STANDING_ROWS], side, now):
+                    yield as_inserts(results, now, self._join.schema.zone)
+
+    def _standing(self, ids: Ints, side: int, now: int) -> Iterator[pa.RecordBatch]:
+        """The results that these rows are on their own and, for the left's, in pairs."""
+        own, other = self._sides[side], self._sides[1 - side]
+        assert own.counts is not None and other.counts is not None
+        rows, counts = own.store.take(ids), own.counts.values[ids]
+        for part in _each_copy(counts["alone"].copy()):
+            yield self._rows(rows, side, part, np.zeros_like(part))
+        if side == 0 and not self._join.tests_existence:
+            for pairs in self._pairs(rows, side, own.store.keys_of(ids), now):
+                for part in _each_copy(counts["copies"][pairs.own] * other.counts.values["copies"][pairs.found]):
+                    yield self._rows(rows, side, pairs.own[part], pairs.found[part])
 
     def _tables(self) -> dict[str, pa.Table]:
         return self._state.tables()
@@ -163,8 +185,12 @@ class RegularJoinOperator(JoinOperator):
         return earliest(side.ttl.next_wakeup() for side in self._sides)
 
 
-def _each_copy(copies: Ints) -> Iterator[Pairs]:
-    return pairs_of(partial(joins.count_off, np.zeros(len(copies), np.int64), copies), len(copies))
+def _each_copy(copies: Ints) -> Iterator[Ints]:
+    """Each index as often as `copies` says, in parts of bounded size."""
+    if (copies == 1).all():
+        return iter([np.arange(len(copies))] if len(copies) else [])
+    parts = pairs_of(partial(joins.count_off, np.zeros(len(copies), np.int64), copies), len(copies))
+    return (pairs.own for pairs in parts)
 
 
 def _codes(tape: Ints, ops: Ops) -> Ops:

@@ -61,6 +61,9 @@ class RevisedTopOperator(Operator):
         for result in top.process(results[0]):
             yield replace(result, rows=result.rows.drop_columns(_TIME.name))
 
+    def standing(self, now: int) -> Iterator[Batch]:
+        return (replace(own, rows=own.rows.drop_columns(_TIME.name)) for own in self._stages["top"].standing(now))
+
     def _held(self, rows: pa.RecordBatch, times: np.ndarray, watermark: int) -> Batch:
         return Batch(rows, times, np.full(len(times), watermark), NEVER, 0, self._input.zone)
 

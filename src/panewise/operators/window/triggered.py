@@ -15,7 +15,8 @@ from panewise.kernels import tape
 from panewise.kernels.panes.cells import rehash
 from panewise.kernels.triggers import aligned, saving, sessions
 from panewise.kernels.triggers import cells as cell
-from panewise.operators.contract import Answer, Batch, OperatorMetrics, Snapshot, held_back
+from panewise.kernels.triggers.results import list_standing
+from panewise.operators.contract import Answer, Batch, OperatorMetrics, Snapshot, as_inserts, held_back
 from panewise.operators.gaps import gaps_ms
 from panewise.operators.window.taped import Columns, TapedOperator, record, scratch
 from panewise.windows.grid import FOREVER, NEVER
@@ -220,6 +221,12 @@ class TriggeredWindows(TapedOperator):
         bounds = self._bounds_of(cells["pane"][windows], closings)
         columns = self._bounds(*bounds) | measures if bounds else measures
         return Answer(columns, closings, bounds[0] if self._session else None)
+
+    def standing(self, now: int) -> Iterator[Batch]:
+        """They are listed as deletes, so that one that overflowed is not set aside a second time."""
+        for deletes in self._run(list_standing, self._lifted_nothing(), self._windows()):
+            inserts = as_inserts(without_ops(deletes.rows), now, deletes.zone)
+            yield replace(inserts, times=deletes.times)
 
     def _tables(self) -> dict[str, pa.Table]:
         self._end_runs(np.arange(len(self._triggers.keys)))

@@ -14,7 +14,7 @@ from panewise.plan.window import Window
 from panewise.planner.description import PYTHON, Json, described
 from panewise.planner.lineage import USERS_CODE, is_passed_on, without_code, without_widths
 from panewise.planner.physical import PhysicalPlan
-from panewise.planner.standing import standing_path
+from panewise.planner.standing import has_every_row, standing_path
 from panewise.runtime.cutoff import Cutoff
 from panewise.runtime.edits.cutoffs import Cutoffs
 from panewise.runtime.edits.filling import can_fill
@@ -100,7 +100,8 @@ class _Comparison:
             gets = "the results from now on"
             if standing_path(node):
                 verdict.newcomers.append(step["id"])
-                gets = "the rows that stand, and their changes from now on"
+                rows = "stand" if has_every_row(node) else "may yet change"
+                gets = f"the rows that {rows}, and their changes from now on"
             elif node.inputs[0].properties.changelog:
                 gets = "the changes from now on, which may retract rows that it never had"
             verdict.changes.append(f"{_said(step)} is new. It gets {gets}.")

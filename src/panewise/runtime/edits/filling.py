@@ -7,7 +7,7 @@ from panewise.plan.node import walk
 from panewise.plan.watermarks import AssignWatermarks
 from panewise.planner.lookups import Lookup
 from panewise.planner.physical import PhysicalPlan
-from panewise.planner.standing import standing_path
+from panewise.planner.standing import has_every_row
 
 
 def can_fill(plan: PhysicalPlan, incomplete: Collection[str], kept: Collection[str]) -> bool:
@@ -24,7 +24,7 @@ def can_fill(plan: PhysicalPlan, incomplete: Collection[str], kept: Collection[s
     # Results that have been given may be revised later, and a table that is looked up may have changed.
     needed = [step for node in plan.steps if plan.ids[node] in incomplete for step in walk(node)]
     # But changes that no output has had can be made again, if the outputs can then begin with the rows that stand.
-    begun = [output for output in plan.outputs if plan.ids[output] in kept or not standing_path(output)]
+    begun = [output for output in plan.outputs if plan.ids[output] in kept or not has_every_row(output)]
     given = {step for output in begun for step in walk(output)}
     changing = [step for step in needed if step.properties.changelog]
     if any(step in given or plan.ids[step] in kept or getattr(step, "ttl", None) for step in changing):

@@ -8,7 +8,7 @@ from panewise.operators.contract import Operator, OperatorContext, OperatorMetri
 from panewise.plan.endpoints import Control
 from panewise.plan.node import Node, is_live
 from panewise.planner.binder import BoundStep
-from panewise.planner.ordering import must_keep_order
+from panewise.planner.ordering import may_give_late_rows, must_keep_order
 from panewise.planner.physical import PhysicalPlan, exchanges
 from panewise.runtime.runner import Builder
 from panewise.runtime.settings import Settings
@@ -40,7 +40,7 @@ def unsplit_budget(settings: Settings) -> int:
 def builder(plan: PhysicalPlan, settings: Settings, control: Control, tables: Mapping[Node, "TableReader"]) -> Builder:
     """How to build a plan's operators so that they keep to the settings."""
     keyed = [node for node in plan.steps if exchanges(node)]
-    ordered = must_keep_order(plan.steps)
+    ordered, judged = must_keep_order(plan.steps), may_give_late_rows(plan.steps)
     limit = _budget(settings) // _PEAK_TO_STATE // max(len(keyed), 1)
     threads = min(settings.threads // 2, _MOST_THREADS)  # the other half parse and write
 
@@ -60,6 +60,6 @@ def builder(plan: PhysicalPlan, settings: Settings, control: Control, tables: Ma
             return make(metrics)
         if threads > 1 and node.is_built_in and node not in ordered:
             make = partial(Parallel, make, groups, threads)
-        return Spilling(make, groups, step.inputs, limit, metrics)
+        return Spilling(make, groups, step.inputs, limit, metrics, ordered=node in ordered or node in judged)
 
     return build

@@ -2,7 +2,8 @@
 
 Past its limit, the state is split by key group and parked on disk. A shard is not loaded for each batch: its rows
 queue in its file, and `settle` takes each shard in turn through all that has queued. Rows carry their own watermarks,
-so the wait changes when results come, and nothing else.
+so the wait changes when results come, and their order across keys. Where a later step would see that order, or judge by
+it what is late, it is restored.
 """
 
 import sys
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import empty_rows
+from panewise.columns.arrays import Ints, column_of, empty_rows, values_of
 from panewise.columns.schema import Schema
 from panewise.operators.contract import (
     NO_INTS,
@@ -30,6 +31,7 @@ from panewise.operators.portable import pack, unpack
 from panewise.operators.process.apply import in_steps
 from panewise.runtime.runner import NO_COLUMNS
 from panewise.runtime.shards.groups import ALL_GROUPS, Groups, Maker, assembled, divided, restored, united
+from panewise.runtime.shards.reordering import Reordering
 from panewise.state import key_names
 from panewise.state.spill_file import SpillFile
 from panewise.windows.grid import FOREVER, NEVER
@@ -38,6 +40,7 @@ _FIRST_SPLIT, _LATER_SPLIT = 32, 4
 _LEAST_STEP_BYTES = 16 << 20
 _WEIGHED_EVERY = 4096  # single rows; then one goes as a batch
 _QUEUED = ("", " ")  # the names under which the rows of each input wait in a shard's file
+_TURNS = "  "  # before those, if their order is to be restored: where each came among the rows of all shards
 
 
 class _Shard:
@@ -51,18 +54,27 @@ class _Shard:
         self.wakeup: int | None = None
 
     def snapshot(self) -> Snapshot:
-        return assembled(self.shared, (part for part in self.file.tables() if part[0] not in _QUEUED))
+        return assembled(self.shared, (part for part in self.file.tables() if part[0] not in (*_QUEUED, _TURNS)))
 
 
 class Spilling(Operator):
     def __init__(
-        self, make: Maker, groups: Groups, inputs: Sequence[Schema], limit: int, metrics: OperatorMetrics
+        self,
+        make: Maker,
+        groups: Groups,
+        inputs: Sequence[Schema],
+        limit: int,
+        metrics: OperatorMetrics,
+        *,
+        ordered: bool,
     ) -> None:
         self._make, self._groups, self._limit, self._metrics = make, groups, limit, metrics
         self._whole: Operator | None = make(metrics)
         row_bytes = self._whole.row_bytes  # the state is weighed between steps, so one step must not add too much
         self._step_rows = max(max(limit, _LEAST_STEP_BYTES) // row_bytes, 1) if row_bytes else sys.maxsize
         self._shards: list[_Shard] = []
+        # Results go by the turns of the rows that caused them, if those are known, and otherwise by their watermarks.
+        self._ordered, self._by_turns, self._turn = ordered, ordered and self._whole.tells_causes, 0
         # How far each input's time has got.
         self._latest = [Batch(empty_rows(own.arrow), NO_INTS, NO_INTS, NEVER, 0, own.zone) for own in inputs]
         self._newest = NEVER
@@ -87,7 +99,9 @@ class Spilling(Operator):
             return
         reached = batch.watermark if batch.watermark < FOREVER else NEVER
         self._newest = max(self._newest, reached, int(batch.times.max(initial=NEVER)))
-        self._queue(replace(batch, row_watermarks=np.maximum(batch.row_watermarks, before)), side, self._shards)
+        turns = np.arange(self._turn, self._turn + len(batch)) if self._by_turns else None
+        self._turn += len(batch)
+        self._queue(replace(batch, row_watermarks=np.maximum(batch.row_watermarks, before)), side, turns, self._shards)
         self._latest = [replace(latest, now=batch.now) for latest in self._latest]
         for shard in self._shards if batch.watermark >= FOREVER > before else ():
             shard.behind = True
@@ -104,11 +118,13 @@ class Spilling(Operator):
             shards[index].state_bytes += table.nbytes
         return shards
 
-    def _queue(self, batch: Batch, side: int, shards: Sequence[_Shard]) -> None:
+    def _queue(self, batch: Batch, side: int, turns: Ints | None, shards: Sequence[_Shard]) -> None:
         self._metrics.accepted += len(batch)  # for now, so that the row counts balance while the rows wait
         shares = self._groups.split_rows(batch.rows, side, [shard.groups for shard in shards]) if len(batch) else []
         for shard, rows in zip(shards, shares, strict=False):
             if len(rows):
+                if turns is not None:
+                    shard.file.add(_TURNS, pa.table([column_of(turns[rows])], [_TURNS]))
                 shard.file.add(_QUEUED[side], pack([batch.take(rows)]))
                 shard.open_rows += len(rows)
                 shard.behind = True
@@ -127,39 +143,49 @@ class Spilling(Operator):
     def settle(self) -> Iterator[Batch]:
         if not self._shards:
             return
-        index, reached = 0, []
+        index, reached, zone = 0, self._reached, None
+        reordering = Reordering() if self._ordered else None
         while index < len(self._shards):
-            if self._has_work(self._shards[index]):
-                for result in self._catch_up(index):
-                    reached.append(result.watermark)
-                    # The other shards have yet to get this far.
-                    yield replace(
-                        result, row_watermarks=np.minimum(result.row_watermarks, self._reached), watermark=self._reached
-                    )
-            index += not self._shards[index].behind
-        self._reached = max([self._reached, *reached])
+            own = self._reached
+            for result, turns in self._catch_up(index) if self._has_work(self._shards[index]) else ():
+                if reordering and len(result):
+                    marks, zone = np.maximum(result.row_watermarks, own), result.zone
+                    given = marks if turns is None or result.ids is None else turns[result.ids]
+                    reordering.add(replace(result, row_watermarks=marks), given)
+                else:  # the other shards have yet to get this far
+                    marks = np.minimum(result.row_watermarks, self._reached)
+                    yield replace(result, row_watermarks=marks, watermark=self._reached)
+                own, reached = max(own, result.watermark), max(reached, result.watermark)
+            if not self._shards[index].behind:
+                index += 1
+        if reordering:
+            yield from reordering.merged(replace(self._idle(), zone=zone))
+        self._reached = reached
         yield self._idle()
         if self.state_bytes < self._limit // 4:
             self._whole, self._shards = restored(self._make, self._metrics, self.snapshot()), []
 
-    def _catch_up(self, index: int) -> Iterator[Batch]:
-        """Take a shard through its queue. If it outgrows memory, several take its place that are still behind."""
+    def _catch_up(self, index: int) -> Iterator[tuple[Batch, Ints | None]]:
+        """Take a shard through its queue. If it outgrows memory, several take its place that are still behind.
+
+        Each result comes with the turns of the rows that it follows from.
+        """
         shard, progress = self._shards[index], Progress(newest=self._newest)
         operator = restored(self._make, self._metrics, shard.snapshot())
         queue = self._queued(shard)
-        for side, batch in queue:
+        for side, batch, turns in queue:
             self._metrics.accepted -= len(batch)
-            yield from operator.process(replace(batch, progress=progress), side)
+            yield from ((result, turns) for result in operator.process(replace(batch, progress=progress), side))
             if operator.state_bytes > self._limit and len(shard.groups) > 1:
                 self._shards[index : index + 1] = parts = self._park(
                     operator.snapshot(), divided(shard.groups, _LATER_SPLIT)
                 )
-                for own, waiting in queue:
+                for own, waiting, later in queue:
                     self._metrics.accepted -= len(waiting)
-                    self._queue(waiting, own, parts)
+                    self._queue(waiting, own, later, parts)
                 return
         for side, latest in enumerate(self._latest):
-            yield from operator.process(replace(latest, progress=progress), side)
+            yield from ((result, None) for result in operator.process(replace(latest, progress=progress), side))
         [shard] = self._shards[index : index + 1] = self._park(operator.snapshot(), [shard.groups])
         shard.state_bytes, shard.open_rows, shard.behind = operator.state_bytes, operator.open_rows(), False
         shard.due, shard.wakeup = operator.next_due(), operator.next_wakeup()
@@ -185,13 +211,19 @@ class Spilling(Operator):
             return self._whole.holder_of(keys)
         shard = self._shards[self._groups.owner(keys, [shard.groups for shard in self._shards])]
         copy = restored(self._make, OperatorMetrics(rejects_errors=True), shard.snapshot())
-        for side, batch in (*self._queued(shard), *enumerate(self._latest)):
+        queued = ((side, batch) for side, batch, _ in self._queued(shard))
+        for side, batch in (*queued, *enumerate(self._latest)):
             deque(copy.process(batch, side), maxlen=0)
         return copy.holder_of(keys)
 
-    def _queued(self, shard: _Shard) -> Iterator[tuple[int, Batch]]:
-        queued = ((_QUEUED.index(name), table) for name, table in shard.file.tables() if name in _QUEUED)
-        return ((side, batch) for side, table in queued for batch in unpack(table, self._latest[side].zone))
+    def _queued(self, shard: _Shard) -> Iterator[tuple[int, Batch, Ints | None]]:
+        turns = None
+        for name, table in shard.file.tables():
+            if name == _TURNS:
+                turns = values_of(table[_TURNS].chunk(0), np.int64)
+            elif name in _QUEUED:
+                side = _QUEUED.index(name)
+                yield from ((side, batch, turns) for batch in unpack(table, self._latest[side].zone))
 
     def standing(self, now: int) -> Iterator[Batch]:
         if self._whole:

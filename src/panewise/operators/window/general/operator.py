@@ -29,7 +29,7 @@ from panewise.operators.window.general.snapshots import Saver
 from panewise.operators.window.general.window import ENDLESS, FiringWindow, OpenWindow
 from panewise.windows import triggers
 from panewise.windows.aggregates import Row
-from panewise.windows.grid import FOREVER
+from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.kinds import Aligned, Count, Session
 from panewise.windows.limits import too_many_open
 from panewise.windows.state import shown_name
@@ -367,6 +367,13 @@ class GeneralWindows(Operator):
                 scope.forget(stored)
         scope.tidy()
         self._assigner.tidy()
+
+    def standing(self, now: int) -> Iterator[Batch]:
+        for window in self._assigner:
+            self._results.repeat(window)
+            if len(self._results.pending) >= _STEP_ROWS:
+                yield self._results.take(NEVER, now)
+        yield self._results.take(NEVER, now)
 
     def snapshot(self) -> Snapshot:
         return self._saver.save({"arrivals": self._arrivals, "columns": self._results.columns.state()})

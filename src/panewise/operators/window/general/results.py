@@ -17,7 +17,7 @@ from panewise.operators.process.values import isolated, typed_column, values_fro
 from panewise.operators.window.general.keys import Keys
 from panewise.operators.window.general.window import OpenWindow, Result
 from panewise.windows.aggregates import Row
-from panewise.windows.grid import FOREVER
+from panewise.windows.grid import FOREVER, NEVER
 from panewise.windows.kinds import Session
 from panewise.windows.state import name_of
 from panewise.windows.windowing import END, FIRING, REPLACES, START, TIME, Windowing
@@ -73,6 +73,10 @@ class Results:
             (old, window.key, window.scope.passed_ms, op) for old, op in zip(window.given, ops, strict=False)
         ]
         window.given = ()
+
+    def repeat(self, window: OpenWindow) -> None:
+        """Give again the results that the window's next firing would retract."""
+        self.pending += [(old, window.key, NEVER, INSERT) for old in window.given]
 
     def _check_repeated(self, name: str, value: Any, window: OpenWindow, firing: str) -> None:
         """A function may repeat a column that results have anyway, or pass on an input column of that name."""
