@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from panewise.kernels.arrays import Ints
-from panewise.kernels.jit import Record, Records, step
+from panewise.kernels.jit import Record, Records, prefetch, step
 from panewise.kernels.tape import CLEAR, Int32s, Tape, allocate, bag, is_full, release, slot_bag
 
 FREE, WINDOW, RUN, ENTRY, GIVEN, REPLACED, TIMER, ALARM = range(8)  # what a slot is
@@ -29,12 +29,14 @@ LINES_PER_SLOT = 4  # the most that one row or timer writes on either tape about
 # REPLACED  The bounds of a result that a session's GIVEN superseded, in the list of that.
 # TIMER     Lists what is due at the time `pane`, and is found like a window. `count` is 1 if the list is out of order.
 # ALARM     Stands for the window `before` in the list of a wall-clock timer.
+# Fields that are used together lie together, since fetching cells is most of the cost.
 CELL = np.dtype(
     [
-        *((name, np.int64) for name in ("pane", "closing", "due", "early", "count", "open", "order", "latest")),
-        *((name, np.int32) for name in ("role", "filled", "timer", "alarm", "left", "right", "up", "total")),
-        *((name, np.int32) for name in ("key", "windows", "chain", "before", "next", "prior")),
-        *((name, np.int32) for name in ("head", "tail", "size", "given", "older", "newer")),
+        *((name, np.int32) for name in ("next", "prior", "role", "filled")),
+        *((name, np.int64) for name in ("order", "pane", "closing", "due", "count")),
+        *((name, np.int32) for name in ("head", "tail", "size", "timer", "given", "key", "left", "right")),
+        *((name, np.int64) for name in ("early", "open", "latest")),
+        *((name, np.int32) for name in ("alarm", "before", "windows", "chain", "older", "newer", "up", "total")),
     ],
     align=True,
 )
@@ -114,6 +116,7 @@ def unlink(cells: Records, holder: Record, slot: int) -> None:
         holder.head = cell.next
     if cell.next:
         cells[cell.next].prior = cell.prior
+        prefetch(cells, cells[cell.next].next + 0)  # lists are taken apart from the head
     else:
         holder.tail = cell.prior
     holder.size -= 1

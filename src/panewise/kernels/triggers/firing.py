@@ -92,7 +92,8 @@ def _take_turn(triggers: Triggers, tape: Tape, timer: int, in_step: bool) -> Non
     if due == time:
         if is_alarm:
             slot = cells[listed].before + 0
-        end_run(triggers, tape, cells[slot].key + 0)
+        if not at.merges:
+            end_run(triggers, tape, cells[slot].key + 0)
         firing, shown, due = _on_alarm(at, cells[slot], time, in_step) if is_alarm else _on_timer(at, cells[slot], time)
         if firing != NOT_FIRED:
             fire(triggers, tape, slot, firing, shown)

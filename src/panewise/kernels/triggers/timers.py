@@ -6,7 +6,7 @@ moves: so a session that grows with every row costs nothing here.
 """
 
 from panewise.kernels import heap
-from panewise.kernels.jit import Record, Records, step
+from panewise.kernels.jit import Record, Records, prefetch, step
 from panewise.kernels.panes.cells import chain, find, unchain
 from panewise.kernels.tape import Tape
 from panewise.kernels.triggers.cells import (
@@ -87,6 +87,7 @@ def take_first(triggers: Triggers, tape: Tape, timer: int) -> int:
     slot: int = holder.head + 0
     if slot:
         leave_timer(cells, slot)
+        prefetch(cells, cells[holder.head].given + 0)
     if holder.head == 0:
         if holder.key == WALL_CLOCK:
             heap.pop(triggers.alarms, at.alarms)

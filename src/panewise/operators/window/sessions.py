@@ -108,7 +108,8 @@ class SessionWindows(TapedOperator):
                 firings = np.where(withdrawing, 2, result_watermarks >= ends - 1)
                 columns = self._window_columns(keys, bounds, ends - 1, measures, firings)
                 if self._windowing.revisable:
-                    columns.append(self._replaces(self._sessions.replaced[: at["replaced"]], len(keys)))
+                    replaced = self._sessions.replaced[: at["replaced"]]
+                    columns.append(self._replaces(replaced[np.lexsort((replaced[:, 1], replaced[:, 0]))], len(keys)))
                 reached = int(result_watermarks.max(initial=self._watermark))
                 yield self._results(columns, keys, ends - 1, result_watermarks, reached, batch.now)
             elif done:

@@ -254,11 +254,12 @@ class TapedOperator(Operator):
         return zones.wall_times(zone, instants) if zone else instants
 
     def _replaces(self, replaced: Ints, count: int) -> tuple[pa.Field, pa.Array]:
-        """What each of so many results of sessions supersedes, from rows of (result, start, end)."""
-        results, *bounds = replaced[np.lexsort((replaced[:, 1], replaced[:, 0]))].T
+        """What each of so many results of sessions supersedes, from sorted rows of (result, start, end)."""
+        results, *bounds = replaced.T
         kind = self._windowing.bound_type(self._input.zone)
         items = pa.StructArray.from_arrays([column_of(self._session_bounds(own), kind) for own in bounds], [START, END])
-        column = pa.ListArray.from_arrays(column_of(results.searchsorted(np.arange(count + 1)).astype(np.int32)), items)
+        offsets = np.bincount(results + 1, minlength=count + 1).cumsum(dtype=np.int32)
+        column = pa.ListArray.from_arrays(column_of(offsets), items)
         return pa.field(REPLACES, column.type), column
 
     def _results(
