@@ -48,12 +48,16 @@ JOBS = {
     "early": lambda: ("page", Sliding("5m", every="30s"), TOTAL),
     "count_trigger": lambda: ("page", Tumbling("1m"), TOTAL),
     "count_evictor": lambda: ("page", Tumbling("1m"), TOTAL),
+    "early_sessions": lambda: ("vehicle", Session("10m"), TOTAL),
+    "time_evictor": lambda: ("page", Tumbling("1m"), TOTAL),
     "filtered": lambda: ("page", Sliding("10s", every="1s"), TOTAL),
 }
 OPTIONS = {
     "early": {"trigger": triggers.Continuous("10s")},
     "count_trigger": {"trigger": triggers.Count(100)},
     "count_evictor": {"evictor": evictors.Count(10)},
+    "early_sessions": {"trigger": triggers.Continuous("1m")},
+    "time_evictor": {"evictor": evictors.Time("10s")},
 }
 
 if __name__ == "__main__":

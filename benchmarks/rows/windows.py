@@ -11,11 +11,13 @@ from rows import RELEASED, Rate, Row, chosen, finished, net_rates, python, relea
 from run import Bench, python_job
 from workloads import START_MS, WATERMARK_MS
 
-# The path, its floor against the release, and how many events the release gets.
+# The path, any floor against the release, and how many events the release gets.
 TRIGGERS = {
     "early": ("Early firing every 10 s, on 5 minutes every 30 s", 50, 150_000),
     "count_trigger": ("Count trigger", 15, 400_000),
     "count_evictor": ("Count evictor", 10, 400_000),
+    "early_sessions": ("Early firing every minute, on vehicles' sessions", None, 750_000),
+    "time_evictor": ("Time evictor", None, 400_000),
 }
 OTHERS = {"trailing": ("Trailing windows", 2), "distinct": ("Sliding distinct counts", 1.5)}
 
@@ -30,10 +32,11 @@ def run(bench: Bench, scratch: Path, job: str, env: dict[str, str], events: int)
 def check_against_release(bench: Bench, scratch: Path, job: str, events: int) -> None:
     """The release calls Flink's trigger logic for each row. The windows that closed on its prefix must agree."""
     closed = f"epoch_ms(window_end) < {START_MS + events - 2 * WATERMARK_MS}"
+    key = "vehicle, firing, len(replaces)" if job == "early_sessions" else "page"
+    result = f"epoch_ms(window_start), epoch_ms(window_end), {key}, cnt, round(100 * sum_amount)::BIGINT"
     now, before = (
         answers.connect()
-        .sql(f"""SELECT count(*), sum(hash(epoch_ms(window_end), page, cnt, round(100 * sum_amount)::BIGINT))
-                 FROM '{scratch}/{job}-{name}.parquet' WHERE {closed}""")
+        .sql(f"SELECT count(*), sum(hash({result})) FROM '{scratch}/{job}-{name}.parquet' WHERE {closed}")
         .fetchall()
         for name in (f"now-{bench.size}", f"released-{events}")
     )

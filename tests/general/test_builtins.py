@@ -8,14 +8,18 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-from support.transcripts import Transcript, events
+from support.transcripts import Interpreted, Transcript, events
 
 from panewise import Count, Evictor, Session, Tumbling, agg, triggers
 
 
+class EveryRow(triggers.Count):
+    """A subclass takes the general operator."""
+
+
 def whole(column, **measures):
     """The measures over one window of these values."""
-    job = Transcript(events().window(Tumbling("1s"), trigger=triggers.EventTime()).aggregate(**measures), True)
+    job = Transcript(events().window(Tumbling("1s"), trigger=Interpreted()).aggregate(**measures), True)
     for index in range(len(column)):
         job.push_all(pa.table({"ts": [0], "v": column[index : index + 1], "index": [index]}))
     return job.close()[0][2:-1]
@@ -47,7 +51,7 @@ def test_merged_sessions_equal_brute_force(start, evictor, seed):
         (agg.percentile("v", 0.37), np.quantile(values, 0.37)),
     ]
     measures = {f"m{index}": measure for index, (measure, _) in enumerate(expected)}
-    windows = events("1m").window(Session("1s"), trigger=triggers.EventTime(), evictor=evictor)
+    windows = events("1m").window(Session("1s"), trigger=Interpreted(), evictor=evictor)
     job = start(windows.aggregate(all=agg.collect("v"), none=agg.sum("v", where="v > 99"), **measures))
     for first in range(0, 40, 8):
         job.push_all(rows[first : first + 8])
@@ -60,7 +64,7 @@ def test_merged_sessions_equal_brute_force(start, evictor, seed):
 def test_approximate_percentile_is_within_its_error(fraction):
     rng = random.Random(2)
     values = [rng.choice([-1, 0, 1, 1]) * rng.lognormvariate(0, 9) for _ in range(500)] + [1.7e308]
-    windows = events().window(Tumbling("1s"), trigger=triggers.EventTime())
+    windows = events().window(Tumbling("1s"), trigger=Interpreted())
     job = Transcript(windows.aggregate(p=agg.approx_percentile("v", fraction, error=0.02)))
     job.push_all([{"ts": 0, "v": v} for v in values])
     assert job.close()[0][2] == pytest.approx(sorted(values)[int(fraction * 500)], rel=0.02)
@@ -76,7 +80,7 @@ def test_decimals_are_exact_and_their_average_rounds_half_up():
 
 def test_only_the_final_sum_can_overflow():
     assert whole(pa.array([2**62, 2**62, -5]), total=agg.sum("v")) == (2**63 - 5,)
-    job = Transcript(events().window(Tumbling("1s"), trigger=triggers.EventTime()).aggregate(total=agg.sum("v")))
+    job = Transcript(events().window(Tumbling("1s"), trigger=Interpreted()).aggregate(total=agg.sum("v")))
     assert job.push_all([{"ts": 0, "v": 2**62}] * 2) + job.close() == []
     assert ["64-bit" in reject.detail for reject in job.rejects] == [True]
 
@@ -88,7 +92,7 @@ def test_nan_is_one_value_and_the_greatest():
 
 
 def test_expired_rows_leave_no_residue(start):
-    windows = events().window(Count(3, every=1), trigger=triggers.Count(1))
+    windows = events().window(Count(3, every=1), trigger=EveryRow(1))
     job = start(windows.aggregate(total=agg.sum("v"), deviation=agg.stddev("v")))
     results = job.push_all([{"ts": 0, "v": v} for v in (1e12, 1.0, 2.0, 3.0, 0.1, 0.2, 0.0, 0.0, 0.0)])
     assert (results[0][1], results[3][1], results[-1][0]) == (None, 1, 0)

@@ -14,6 +14,7 @@ from panewise import (
     ManualClock,
     Session,
     Sliding,
+    Ttl,
     Tumbling,
     agg,
     evictors,
@@ -23,6 +24,7 @@ from panewise import (
 from panewise.plan.window import Choice, choose
 from panewise.planner.bind import windows as binding
 from panewise.runtime.shards import parallel
+from panewise.windows.policies import EachRow
 
 MEASURES = {
     "n": agg.count(),
@@ -46,6 +48,7 @@ KINDS = [
     Sliding("40ms", "70ms", allow_gaps=True),
     Cumulating("90ms", "30ms"),
     Global(),
+    Global(),
     Count(5),
     Count(5, every=2),
     *[Session("12ms"), Session("40ms"), Session("gap")] * 2,
@@ -58,6 +61,7 @@ TRIGGERS = [
     triggers.Continuous("40ms", "processing"),
     triggers.EventTime(),
     triggers.ProcessingTime(),
+    EachRow(),
     None,
 ]
 EVICTORS = [
@@ -84,13 +88,16 @@ def random_stream(seed, *, alone=False):
     by_clock = rng.random() < 0.15
     if kind.needs_time and not by_clock:
         options["allowed_lateness"] = rng.choice(["0s", "60ms", "250ms"])
+    if rng.random() < (0.1 if kind.needs_time else 0.5):
+        clock = rng.choice(["event", "processing"])
+        options["ttl"] = Ttl(rng.choice(["30ms", "90ms"]), time=clock, refresh_on_read=rng.random() < 0.5)
     rows = read(time=PROCESSING_TIME) if by_clock else read(time="ts", time_unit="ms", watermark="20ms")
     measures = MEASURES | (BAGS if seed % 2 else {})
     stream = rows.key_by("k").window(kind, **options, name="first").aggregate(**measures)
     assert "compiled triggers" in stream.explain()
-    after = None if alone else rng.choice([None, None, "filter", "window" if kind.needs_time else None])
-    if after == "filter":
-        stream = stream.filter("n > 0")
+    after = None if alone else rng.choice([None, None, "total", "window" if kind.needs_time else None])
+    if after == "total":
+        stream = stream.key_by("k").aggregate(firings=agg.count(), rows=agg.sum("n"))
     elif after == "window":
         stream = stream.key_by("k").window(Tumbling("200ms")).aggregate(results=agg.count(), rows=agg.sum("n"))
     return stream.configure(rejects=lambda reject: None)
@@ -160,3 +167,29 @@ def test_each_key_has_the_same_results_on_threads(seed, monkeypatch):
     expected = by_key(1, general_until=99)
     monkeypatch.setattr(parallel, "_SPREAD_AFTER_ROWS", 0)
     assert by_key(6) == expected
+
+
+def restarted_before_the_last(rows, stream, monkeypatch, *, general):
+    with monkeypatch.context() as patch:
+        if general:
+            patch.setattr(binding, "choose", choose_general)
+        job = stream.start(ManualClock())
+        job.push(rows[:-1])
+        job = stream.start(ManualClock(), restore=job.snapshot())
+        return job.push(rows[-1:]) + job.close()
+
+
+@pytest.mark.parametrize("evictor", [None, evictors.Count(900), evictors.Time("7s")], ids=str)
+def test_one_row_joins_thousands_of_sessions_that_have_fired(evictor, monkeypatch):
+    times = random.Random(0).sample(range(0, 15_000, 5), 3000)
+    rows = [{"ts": time, "k": "a", "gap": "1ms", "tags": [time]} for time in times]
+    rows.append({"ts": 0, "k": "a", "gap": "1m", "tags": [-1]})
+    options = {"trigger": triggers.Count(1), "evictor": evictor, "allowed_lateness": "1m"}
+    windows = read(time="ts", time_unit="ms", watermark="1s").key_by("k").window(Session("gap"), **options)
+    sessions = windows.aggregate(n=agg.count(), kinds=agg.count_distinct("ts"), last=agg.last("tags"))
+    [joined] = restarted_before_the_last(rows, sessions, monkeypatch, general=False)
+    assert [joined] == restarted_before_the_last(rows, sessions, monkeypatch, general=True)
+    assert len(joined["replaces"]) == 3000
+    total = sessions.key_by("k").aggregate(sessions=agg.count(), rows=agg.sum("n"))
+    before, after = restarted_before_the_last(rows, total, monkeypatch, general=False)
+    assert (before["sessions"], after["sessions"], after["rows"]) == (3000, 1, joined["n"])

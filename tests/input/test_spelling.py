@@ -8,6 +8,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 from support.inputs import T0, rows_of
+from support.transcripts import Interpreted
 
 from panewise import ManualClock, Session, Tumbling, agg, read, sql, triggers
 from panewise.columns.required import RequiredColumns, TypeHint
@@ -106,7 +107,7 @@ def test_numbers_among_words_order_by_value(saved, seed):
     path = saved("ts,k,v,w\n" + "".join(lines))
     stream = read(path, time="ts").filter("k = 'heat'")
     measures = {"low": agg.min("v"), "high": agg.max("v"), "at": agg.max_by("v", "v")}
-    for options in ({}, {"trigger": triggers.EventTime()}):
+    for options in ({}, {"trigger": triggers.EventTime()}, {"trigger": Interpreted()}):
         [row] = stream.window(Tumbling("1h"), **options).aggregate(**measures)
         assert [row[name] for name in measures] == [ordered[0], ordered[-1], ordered[-1]]
     counts = stream.key_by("v").window(Tumbling("1h")).aggregate(n=agg.count())

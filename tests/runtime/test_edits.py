@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support.command import panewise
 from support.inputs import T0
+from support.transcripts import Interpreted
 
 from panewise import (
     Count,
@@ -78,7 +79,7 @@ def identity(result):
     return repr([str(result.get(name)) for name in ("window_end", "window_start", "ts", "shop", "store", "till")])
 
 
-EARLY = {"trigger": triggers.EventTime()}
+EARLY, IN_PYTHON = {"trigger": triggers.EventTime()}, {"trigger": Interpreted()}
 HARMLESS = {
     "spelling": (job, lambda: job(where="AMOUNT>0", n=agg.count(), total=agg.sum("amount*2"))),
     "aliases": (job, lambda: job(sales=agg.sum("amount * 2"), rows=agg.count())),
@@ -149,6 +150,7 @@ GAINS = {
         lambda: job(kind=Trailing("9s"), watermark="8s", n=agg.count(), extra=agg.sum("till")),
     ),
     "a trigger": (lambda: job(window=EARLY), lambda: more(window=EARLY)),
+    "a trigger in Python": (lambda: job(window=IN_PYTHON), lambda: more(window=IN_PYTHON)),
     "a trigger on sessions": (
         lambda: job(kind=Session("3s"), window=EARLY),
         lambda: more(kind=Session("3s"), window=EARLY),

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from support import stored_queries
 
-from panewise import Aggregate, Count, Session, Sliding, Trailing, Tumbling, agg, evictors, read, sql, triggers
+from panewise import Aggregate, Count, Global, Session, Sliding, Trailing, Tumbling, agg, evictors, read, sql, triggers
 
 FIXTURES = Path(__file__).parent.parent / "runtime" / "checkpoints"
 ROWS, CUT, PAUSE = 240, 140, 136
@@ -84,6 +84,7 @@ JOBS = {
     "evicting-sessions": lambda: fired(Session("4s"), triggers.Count(2), evictors.Count(3), allowed_lateness="40s"),
     "time-evictor": lambda: fired(Sliding("50s", every="20s"), triggers.Continuous("15s"), evictors.Time("12s")),
     "count-evicting-after": lambda: fired(Count(7, every=3), None, evictors.Time("9s", after=True)),
+    "count-trigger-ttl": lambda: fired(Global(), triggers.Count(2), ttl="4s"),
     "process": lambda: keyed().map(dict).window(Tumbling("50s"), evictor=evictors.Count(5)).process(remember),
     "top": lambda: query(
         f"SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY window_start, window_end ORDER BY x) AS r "

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from panewise import PROCESSING_TIME, ManualClock, read
+from panewise import PROCESSING_TIME, ManualClock, read, triggers
 
 
 def events(watermark="0s"):
@@ -16,6 +16,12 @@ def arrivals():
 def passing(window, rows):
     """A process function that changes nothing, but takes the general operator."""
     return rows
+
+
+class Interpreted(triggers.EventTime):
+    """A trigger that changes nothing, but takes the general operator, as any subclass does."""
+
+    purges = False
 
 
 def plain(value):

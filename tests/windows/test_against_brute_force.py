@@ -5,8 +5,9 @@ import random
 import pytest
 from support import brute
 from support.brute import AGGREGATES, assert_same, computed, drive, ms, random_rows, source
+from support.transcripts import Interpreted
 
-from panewise import Count, Cumulating, Session, Sliding, Trailing, agg, triggers
+from panewise import Count, Cumulating, Session, Sliding, Trailing, agg
 
 SEEDS = range(40)
 
@@ -84,7 +85,7 @@ def test_compiled_operators_equal_the_general_one(seed):
         windows = source(delay, rejects).key_by("k").window(kind, trigger=trigger, allowed_lateness=ms(lateness))
         return drive(rng, windows.aggregate(**measures), rows)[0], [reject.row["i"] for reject in rejects]
 
-    (results, late), (expected, expected_late) = run(None), run(triggers.EventTime())
+    (results, late), (expected, expected_late) = run(None), run(Interpreted())
 
     labels = () if lateness else ("firing", "replaces")
     assert_same(results, [{name: value for name, value in row.items() if name not in labels} for row in expected])

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import pytest
 from support.command import QUERY, panewise, rows_in
-from support.transcripts import Transcript, events, passing
+from support.transcripts import Interpreted, Transcript, events, passing
 
 from panewise import (
     Aggregate,
@@ -56,6 +56,8 @@ WINDOWS = {
     "trailing": (Trailing("5s"), {}),
     "count": (Count(2), {}),
     "triggered": (Tumbling("10s"), {"trigger": triggers.EventTime()}),
+    "triggered sessions": (Session("5s"), {"trigger": triggers.EventTime()}),
+    "general": (Tumbling("10s"), {"trigger": Interpreted()}),
     "global": (Global(), {"trigger": triggers.Purging(triggers.Count(2))}),
 }
 SUMS = {
@@ -106,7 +108,7 @@ def test_only_the_result_that_overflows_is_lost(window, total):
     assert summary.read + summary.added == summary.counted + summary.rejected + summary.open
 
 
-@pytest.mark.parametrize("window", ["tumbling", "sessions", "triggered"])
+@pytest.mark.parametrize("window", ["tumbling", "sessions", "triggered", "triggered sessions"])
 def test_a_finite_job_stops_and_names_the_key(window):
     kind, options = WINDOWS[window]
     stream = read(rows_with(2**62), time="ts", time_unit="s").key_by("k").window(kind, **options)

@@ -100,8 +100,11 @@ class Window(Node):
 
     @property
     def is_built_in(self) -> bool:
-        """Whether it runs no code of the user's."""
-        return not self.windowing.has_own_aggregates and choose(self.windowing).operator != "general"
+        """What has expired when the input ends depends on the newest row of any key, which no one thread would know."""
+        windowing, operator = self.windowing, choose(self.windowing).operator
+        if operator == "triggered" and windowing.ttl and windowing.ttl.time == "event" and not windowing.bounded:
+            return False
+        return not windowing.has_own_aggregates and operator != "general"
 
     @property
     def reads_order(self) -> bool:

@@ -7,9 +7,9 @@ from panewise.errors import UsageError, did_you_mean
 from panewise.expr.functions.time_text import zone_named
 from panewise.notices import notify
 from panewise.sql.parsing.syntax import Setting
-from panewise.windows.aggregates import Row
 from panewise.windows.durations import millis
-from panewise.windows.triggers import FIRE, Answer, Continuous, EventTime, Trigger, TriggerWindow
+from panewise.windows.policies import EachRow
+from panewise.windows.triggers import Continuous, Trigger
 
 _ZONES = ("table.local-time-zone", "spark.sql.session.timeZone")
 _EMIT = "table.exec.emit."
@@ -39,19 +39,6 @@ _TUNING = (
     *("restart-strategy", "execution.target", "execution.attached", "spark.sql.shuffle."),
 )
 _CHECKPOINTS = ("execution.checkpointing.", "state.", "execution.savepoint.", "execution.state-recovery.")
-
-
-class EachRow(EventTime):
-    """Gives a window's result so far after every row, and again when the window is complete."""
-
-    purges = False
-
-    def on_row(self, row: Row, time_ms: int, window: TriggerWindow) -> Answer:
-        super().on_row(row, time_ms, window)
-        return FIRE
-
-    def __str__(self) -> str:
-        return "each row"
 
 
 def duration_ms(text: str, name: str) -> int:

@@ -3,6 +3,21 @@
 from typing import NamedTuple
 
 from panewise.windows import evictors, triggers
+from panewise.windows.aggregates import Row
+from panewise.windows.triggers import FIRE, Answer, TriggerWindow
+
+
+class EachRow(triggers.EventTime):
+    """SQL's update mode: gives a window's result so far after every row, and again when the window is complete."""
+
+    purges = False
+
+    def on_row(self, row: Row, time_ms: int, window: TriggerWindow) -> Answer:
+        super().on_row(row, time_ms, window)
+        return FIRE
+
+    def __str__(self) -> str:
+        return "each row"
 
 
 class Policy(NamedTuple):
@@ -12,6 +27,7 @@ class Policy(NamedTuple):
     interval_ms: int = 0  # between early firings
     by_clock: bool = False  # whether that is wall-clock time
     at_end: bool = False  # whether it fires only when the wall clock reaches its end
+    each_row: bool = False  # whether it fires for the rows that are on time too
     purges: bool = False
     keeps_rows: int | None = None  # the evictor's limit, if it is a count
     keeps_ms: int | None = None  # or a time
@@ -39,4 +55,6 @@ def policy_of(trigger: triggers.Trigger, evictor: evictors.Evictor | None, *, bo
         return policy._replace(interval_ms=trigger.interval_ms, by_clock=trigger.time == "processing")
     if type(trigger) is triggers.ProcessingTime:  # with no end, it fires as `EventTime` does: when the input ends
         return policy._replace(at_end=bounded)
+    if type(trigger) is EachRow:
+        return policy._replace(each_row=True)
     return policy if type(trigger) is triggers.EventTime else None

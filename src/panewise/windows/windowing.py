@@ -78,9 +78,7 @@ class Windowing:
     @property
     def built_in_policy(self) -> Policy | None:
         """Its trigger and evictor, if it was given either and nothing about it needs Python for each row."""
-        if not (self.measures and (self.trigger or self.evictor)):
-            return None
-        if self.has_own_aggregates or self.reduce or self.process or self.ttl:
+        if not (self.trigger or self.evictor) or self.has_own_aggregates or self.reduce or self.process:
             return None
         trigger, evictor = self.in_force
         return policy_of(trigger, evictor, bounded=self.bounded) if trigger else None

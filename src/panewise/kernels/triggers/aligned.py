@@ -6,7 +6,7 @@ from panewise.kernels.panes.cells import find
 from panewise.kernels.tape import Tape
 from panewise.kernels.triggers.cells import ENDLESS, NO_TIMER, RUN, Triggers, has_room, new_cell
 from panewise.kernels.triggers.contents import add, has_rows
-from panewise.kernels.triggers.firing import catch_up, on_bounds, on_row, quiet_rows
+from panewise.kernels.triggers.firing import catch_up, has_expired, on_bounds, on_row, quiet_rows, refresh
 from panewise.kernels.triggers.windows import close, end_run, open_aligned
 
 
@@ -59,9 +59,14 @@ def _begin_run(triggers: Triggers, tape: Tape, number: int, row: int, time: int,
         slot = cells[later].before + 0 if later else 0
         if slot == 0:
             slot = find(cells, triggers.buckets, key.last - back, number)
+        if slot and has_expired(triggers, slot, time):
+            close(triggers, tape, slot)
+            slot = 0
         if slot == 0:
             slot = open_aligned(triggers, tape, number, key.last - back, closings[place - back])
             on_bounds(triggers, tape, slot, time)
+        if at.ttl:
+            refresh(triggers, tape, slot, time)
         if later:
             cells[later].before = slot
         else:

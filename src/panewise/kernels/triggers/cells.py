@@ -8,11 +8,11 @@ from panewise.kernels.arrays import Ints
 from panewise.kernels.jit import Record, Records, prefetch, step
 from panewise.kernels.tape import CLEAR, Int32s, Tape, allocate, bag, is_full, release, slot_bag
 
-FREE, WINDOW, RUN, ENTRY, GIVEN, REPLACED, TIMER, ALARM = range(8)  # what a slot is
+FREE, WINDOW, RUN, ENTRY, GIVEN, REPLACED, TIMER, ALARM, EXPIRY = range(9)  # what a slot is
 ENDLESS = 2**55  # when a global window closes
 NO_TIMER = ENDLESS + 1
 NO_LIMIT = 2**60
-SLOTS_PER_WINDOW = 8  # the most that one row or timer takes for it, apart from the entries of a run
+SLOTS_PER_WINDOW = 10  # the most that one row or timer takes for it, apart from the entries of a run
 LINES_PER_SLOT = 4  # the most that one row or timer writes on either tape about it
 
 # `head` and `tail` are the ends of a list of `size` cells, which `next` and `prior` link.
@@ -29,10 +29,13 @@ LINES_PER_SLOT = 4  # the most that one row or timer writes on either tape about
 # REPLACED  The bounds of a result that a session's GIVEN superseded, in the list of that.
 # TIMER     Lists what is due at the time `pane`, and is found like a window. `count` is 1 if the list is out of order.
 # ALARM     Stands for the window `before` in the list of a wall-clock timer.
+# EXPIRY    Does the same for the end of a global window's time to live, by either clock.
+#
 # Fields that are used together lie together, since fetching cells is most of the cost.
 CELL = np.dtype(
     [
-        *((name, np.int32) for name in ("next", "prior", "role", "filled")),
+        *((name, np.int16) for name in ("role", "filled")),
+        *((name, np.int32) for name in ("expiry", "next", "prior")),
         *((name, np.int64) for name in ("order", "pane", "closing", "due", "count")),
         *((name, np.int32) for name in ("head", "tail", "size", "timer", "given", "key", "left", "right")),
         *((name, np.int64) for name in ("early", "open", "latest")),
@@ -46,8 +49,16 @@ HEAD = np.dtype(
     [
         (name, np.int64)
         for name in (
-            *("every", "interval", "by_clock", "at_end", "purges"),  # the trigger; `by_clock` is of `interval`
+            *(
+                "every",
+                "interval",
+                "by_clock",
+                "at_end",
+                "each_row",
+                "purges",
+            ),  # the trigger
             *("evicts", "keeps_rows", "keeps_time", "after"),  # the evictor
+            *("ttl", "ttl_by_clock", "refresh_on_read"),
             *("merges", "overlap", "lateness", "retracts", "withdraws"),
             *("watermark", "passed", "advancing", "newest", "now"),  # `passed` is how far results have got
             *("timers", "alarms", "last_timer", "last_given", "order", "longest_run", "skipped", "replaced"),
@@ -85,7 +96,7 @@ def new_cell(cells: Records, tape: Tape, role: int) -> int:
     slot = allocate(tape)
     cell = cells[slot]
     cell.role = role
-    cell.filled = cell.timer = cell.alarm = cell.next = cell.head = cell.tail = cell.size = cell.given = 0
+    cell.filled = cell.timer = cell.next = cell.head = cell.tail = cell.size = 0
     return slot
 
 

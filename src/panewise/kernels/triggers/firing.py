@@ -2,9 +2,10 @@
 
 from panewise.kernels.jit import Record, step
 from panewise.kernels.tape import Tape
-from panewise.kernels.triggers.cells import ALARM, ENDLESS, NO_TIMER, Triggers, has_room
+from panewise.kernels.triggers.cells import ALARM, ENDLESS, EXPIRY, NO_TIMER, WINDOW, Triggers, has_room
+from panewise.kernels.triggers.contents import has_rows
 from panewise.kernels.triggers.results import EARLY, LATE, ON_TIME, fire
-from panewise.kernels.triggers.timers import alarm_of, drop_alarm, set_timer, take_first
+from panewise.kernels.triggers.timers import cancel, set_alarm, set_expiry, set_timer, take_first
 from panewise.kernels.triggers.windows import close, end_run
 
 NOT_FIRED = -1
@@ -29,7 +30,7 @@ def on_bounds(triggers: Triggers, tape: Tape, slot: int, time: int) -> None:
     due = window.closing + at.lateness if complete or at.every or at.at_end else window.closing
     set_timer(triggers, tape, slot, due if at.by_clock or window.early == NO_TIMER else window.early)
     if at.by_clock and window.early != NO_TIMER:
-        set_timer(triggers, tape, alarm_of(triggers.cells, tape, slot), window.early)
+        set_alarm(triggers, tape, slot, window.early)
 
 
 @step
@@ -38,21 +39,42 @@ def on_row(triggers: Triggers, tape: Tape, slot: int, time: int) -> None:
     at, window = triggers.at, triggers.cells[slot]
     complete = window.closing <= at.watermark
     if at.at_end:
-        set_timer(triggers, tape, alarm_of(triggers.cells, tape, slot), window.closing + 1)
+        set_alarm(triggers, tape, slot, window.closing + 1)
         return
     if at.every:
         window.count = window.count + 1 if window.count + 1 < at.every else 0
-    if window.count == 0 if at.every else complete:
+    if window.count == 0 if at.every else complete or at.each_row:
         fire(triggers, tape, slot, LATE if complete else EARLY, time)
 
 
 @step
 def quiet_rows(at: Record, window: Record) -> int:
     """How many more rows the window can take with no need of `on_row`, if no timer comes first."""
+    if at.ttl or at.each_row:
+        return 0
     if at.every:
         return at.every - 1 - window.count  # type: ignore[no-any-return]
     is_over = window.closing < at.now if at.at_end else window.closing <= at.watermark
     return 0 if is_over else ENDLESS
+
+
+@step
+def _ttl_clock(at: Record, time: int) -> int:
+    return at.now if at.ttl_by_clock else max(time, at.passed)
+
+
+@step
+def has_expired(triggers: Triggers, slot: int, time: int) -> bool:
+    """`time` is that of the row or timer at hand."""
+    expiry = triggers.cells[slot].expiry
+    return bool(expiry and triggers.cells[expiry].due <= _ttl_clock(triggers.at, time))
+
+
+@step
+def refresh(triggers: Triggers, tape: Tape, slot: int, time: int) -> None:
+    expiry, due = triggers.cells[slot].expiry, _ttl_clock(triggers.at, time) + triggers.at.ttl
+    if expiry == 0 or due > triggers.cells[expiry].due:
+        set_expiry(triggers, tape, slot, due)
 
 
 @step
@@ -85,24 +107,30 @@ def catch_up(triggers: Triggers, tape: Tape, watermark: int, first: bool) -> boo
 @step
 def _take_turn(triggers: Triggers, tape: Tape, timer: int, in_step: bool) -> None:
     cells, at, time = triggers.cells, triggers.at, triggers.cells[timer].pane
-    listed = slot = take_first(triggers, tape, timer)
+    listed = take_first(triggers, tape, timer)
     if listed == 0:
         return
-    due, is_alarm = cells[listed].due, cells[listed].role == ALARM
-    if due == time:
-        if is_alarm:
-            slot = cells[listed].before + 0
+    due, role = cells[listed].due, cells[listed].role
+    slot = listed if role == WINDOW else cells[listed].before + 0
+    window, closes = cells[slot], False
+    if due == time and role == EXPIRY:
+        due, closes = NO_TIMER, at.ttl_by_clock or at.watermark < ENDLESS or time <= at.newest  # the end is no time
+    elif due == time:
         if not at.merges:
-            end_run(triggers, tape, cells[slot].key + 0)
-        firing, shown, due = _on_alarm(at, cells[slot], time, in_step) if is_alarm else _on_timer(at, cells[slot], time)
-        if firing != NOT_FIRED:
+            end_run(triggers, tape, window.key + 0)
+        firing, shown, due = _on_timer(at, window, time) if role == WINDOW else _on_alarm(at, window, time, in_step)
+        expired = has_expired(triggers, slot, shown)
+        if firing != NOT_FIRED and has_rows(window) and not expired:
             fire(triggers, tape, slot, firing, shown)
-    if due != NO_TIMER:
-        set_timer(triggers, tape, listed, due)
-    elif is_alarm:
-        drop_alarm(cells, tape, cells[slot])
-    else:
+            if at.refresh_on_read:
+                refresh(triggers, tape, slot, shown)
+        closes = expired or (role == WINDOW and due == NO_TIMER)
+    if closes:
         close(triggers, tape, slot)
+    elif due != NO_TIMER:
+        set_timer(triggers, tape, listed, due)
+    elif role == ALARM:
+        window.alarm = cancel(cells, tape, listed)
 
 
 @step

@@ -14,7 +14,7 @@ from panewise.kernels.triggers.cells import (
     has_room,
     new_cell,
 )
-from panewise.kernels.triggers.contents import add_up, empty, has_rows
+from panewise.kernels.triggers.contents import add_up, empty
 
 ON_TIME, LATE, EARLY = 0, 1, 3
 INSERT, UPDATE_BEFORE, UPDATE_AFTER, DELETE = range(4)
@@ -22,10 +22,8 @@ INSERT, UPDATE_BEFORE, UPDATE_AFTER, DELETE = range(4)
 
 @step
 def fire(triggers: Triggers, tape: Tape, slot: int, firing: int, time: int) -> None:
-    """`time` is the result's only if the window has no end."""
+    """Give the result of a window that has rows. `time` is the result's only if the window has no end."""
     cells, at, window = triggers.cells, triggers.at, triggers.cells[slot]
-    if not has_rows(window):
-        return
     change = UPDATE_AFTER if retract(triggers, tape, window, UPDATE_BEFORE) else INSERT
     result = total = new_cell(cells, tape, GIVEN)
     given = cells[result]

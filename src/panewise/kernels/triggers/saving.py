@@ -7,10 +7,10 @@ from panewise.kernels.tape import Tape
 from panewise.kernels.triggers.cells import ENTRY, GIVEN, NO_TIMER, WINDOW, Triggers, append, has_room, new_cell
 from panewise.kernels.triggers.contents import add, fill
 from panewise.kernels.triggers.results import chained
-from panewise.kernels.triggers.timers import alarm_of, set_timer
+from panewise.kernels.triggers.timers import set_alarm, set_expiry, set_timer
 from panewise.kernels.triggers.windows import find_session, open_aligned, open_session
 
-WINDOW_FIELDS = ("pane", "closing", "due", "early", "count", "open", "alarm")  # `alarm` is when that is due
+WINDOW_FIELDS = ("pane", "closing", "due", "early", "count", "open", "alarm", "expiry")  # the last two as times
 # `pane` is the window's, and `own_pane` the cell's. `filled` says whether the row's accumulators count.
 CONTENT_FIELDS = ("pane", "role", "filled", "own_pane", "closing", "due", "count")
 
@@ -64,7 +64,9 @@ def load_windows(triggers: Triggers, tape: Tape, start: int, keys: Ints, saved: 
         if saved[2, row] != NO_TIMER:
             set_timer(triggers, tape, slot, saved[2, row])
         if saved[6, row] != NO_TIMER:
-            set_timer(triggers, tape, alarm_of(cells, tape, slot), saved[6, row])
+            set_alarm(triggers, tape, slot, saved[6, row])
+        if saved[7, row] != NO_TIMER:
+            set_expiry(triggers, tape, slot, saved[7, row])
     return len(keys) + 1
 
 

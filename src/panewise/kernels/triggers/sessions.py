@@ -8,7 +8,7 @@ from panewise.kernels.triggers.cells import Triggers, has_room
 from panewise.kernels.triggers.contents import add, take_over
 from panewise.kernels.triggers.firing import catch_up, on_bounds, on_row
 from panewise.kernels.triggers.results import DELETE, chained, retract
-from panewise.kernels.triggers.timers import drop_alarm, leave_timer
+from panewise.kernels.triggers.timers import cancel, leave_timer
 from panewise.kernels.triggers.windows import close, find_session, open_session
 
 
@@ -69,7 +69,7 @@ def _join(triggers: Triggers, tape: Tape, slot: int, source: int) -> None:
     cells, window, other = triggers.cells, triggers.cells[slot], triggers.cells[source]
     first, second = (other, window) if other.pane < window.pane else (window, other)
     leave_timer(cells, slot)
-    drop_alarm(cells, tape, window)
+    window.alarm = cancel(cells, tape, window.alarm + 0)
     take_over(triggers, tape, slot, source)
     window.given, other.given = chained(cells, first.given + 0, second.given + 0), 0
     window.pane, window.closing, window.order = first.pane, second.closing, first.order

@@ -11,6 +11,7 @@ from panewise.kernels.panes.cells import chain, find, unchain
 from panewise.kernels.tape import Tape
 from panewise.kernels.triggers.cells import (
     ALARM,
+    EXPIRY,
     TIMER,
     Triggers,
     append,
@@ -26,20 +27,21 @@ EVENT_TIME, WALL_CLOCK = -1, -2  # a timer's `key`
 
 @step
 def set_timer(triggers: Triggers, tape: Tape, slot: int, due: int) -> None:
-    """Make a window, or its alarm, due at this time in place of any other."""
+    """Make a window, its alarm or its expiry due at this time in place of any other."""
     cells, at, cell = triggers.cells, triggers.at, triggers.cells[slot]
     is_put_off, cell.due = cell.timer != 0 and due >= cell.due, due
     if is_put_off:
         return
     leave_timer(cells, slot)
-    timer, clock = at.last_timer, WALL_CLOCK if cell.role == ALARM else EVENT_TIME
+    by_clock = cell.role == ALARM or (cell.role == EXPIRY and at.ttl_by_clock)
+    timer, clock = at.last_timer, WALL_CLOCK if by_clock else EVENT_TIME
     if cells[timer].role != TIMER or cells[timer].pane != due or cells[timer].key != clock:
         timer = find(cells, triggers.buckets, due, clock)
         if timer == 0:
             timer = new_cell(cells, tape, TIMER)
             chain(cells, triggers.buckets, timer, due, clock)
             cells[timer].windows, cells[timer].count = 1, 0
-            if clock == WALL_CLOCK:
+            if by_clock:
                 heap.push(triggers.alarms, at.alarms, due, timer)
                 at.alarms += 1
             else:
@@ -60,21 +62,33 @@ def leave_timer(cells: Records, slot: int) -> None:
 
 
 @step
-def alarm_of(cells: Records, tape: Tape, slot: int) -> int:
-    """A window's alarm, which may be new, for `set_timer`."""
-    window = cells[slot]
-    if window.alarm == 0:
-        window.alarm = new_cell(cells, tape, ALARM)
-        cells[window.alarm].before, cells[window.alarm].order = slot, window.order
-    return window.alarm + 0  # type: ignore[no-any-return]
+def _stand_in(cells: Records, tape: Tape, role: int, window: int) -> int:
+    slot = new_cell(cells, tape, role)
+    cells[slot].before, cells[slot].order = window, cells[window].order
+    return slot
 
 
 @step
-def drop_alarm(cells: Records, tape: Tape, window: Record) -> None:
-    if window.alarm:
-        leave_timer(cells, window.alarm + 0)
-        free(cells, tape, window.alarm + 0)
-        window.alarm = 0
+def set_alarm(triggers: Triggers, tape: Tape, slot: int, due: int) -> None:
+    window = triggers.cells[slot]
+    window.alarm = window.alarm or _stand_in(triggers.cells, tape, ALARM, slot)
+    set_timer(triggers, tape, window.alarm + 0, due)
+
+
+@step
+def set_expiry(triggers: Triggers, tape: Tape, slot: int, due: int) -> None:
+    window = triggers.cells[slot]
+    window.expiry = window.expiry or _stand_in(triggers.cells, tape, EXPIRY, slot)
+    set_timer(triggers, tape, window.expiry + 0, due)
+
+
+@step
+def cancel(cells: Records, tape: Tape, slot: int) -> int:
+    """Free an alarm or an expiry, unless this is slot 0. Gives that, for the window to note."""
+    if slot:
+        leave_timer(cells, slot)
+        free(cells, tape, slot)
+    return 0
 
 
 @step

@@ -11,7 +11,7 @@ from panewise.kernels.tape import Tape
 from panewise.kernels.triggers.cells import NO_TIMER, WINDOW, Triggers, free, free_list, new_cell
 from panewise.kernels.triggers.contents import add, fill
 from panewise.kernels.triggers.results import forget
-from panewise.kernels.triggers.timers import drop_alarm, leave_timer
+from panewise.kernels.triggers.timers import cancel, leave_timer
 
 
 @step
@@ -21,7 +21,7 @@ def _new_window(triggers: Triggers, tape: Tape, key: int, pane: int, closing: in
     triggers.at.order += 1
     window.key, window.pane, window.closing, window.order = key, pane, closing, triggers.at.order
     window.due = window.early = NO_TIMER
-    window.count = window.open = window.before = window.newer = 0
+    window.count = window.open = window.before = window.newer = window.given = window.alarm = window.expiry = 0
     window.older = triggers.keys[key].newest
     triggers.cells[window.older].newer = triggers.keys[key].newest = slot
     return slot
@@ -70,7 +70,8 @@ def close(triggers: Triggers, tape: Tape, slot: int) -> None:
     else:
         unchain(cells, triggers.buckets, slot)
     leave_timer(cells, slot)
-    drop_alarm(cells, tape, window)
+    cancel(cells, tape, window.alarm + 0)
+    cancel(cells, tape, window.expiry + 0)
     forget(cells, tape, window)
     free_list(cells, tape, window)
     free(cells, tape, slot)

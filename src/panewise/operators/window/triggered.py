@@ -45,22 +45,27 @@ class TriggeredWindows(TapedOperator):
         self._session = kind if isinstance(kind, Session) else None
         self._overlap = math.ceil(kind.overlap) + 1 if isinstance(kind, Aligned) else 1
         self._lateness_ms = windowing.lateness_ms if windowing.bounded else 0
+        self._ttl = None if windowing.bounded else windowing.ttl  # other windows close of themselves
         super().__init__(windowing, input, metrics, live=live)
 
     def _clear(self) -> None:
         super()._clear()
-        policy = self._policy
+        policy, ttl = self._policy, self._ttl
         at = record(
             cell.HEAD,
             every=policy.every_rows,
             interval=policy.interval_ms,
             by_clock=policy.by_clock,
             at_end=policy.at_end,
+            each_row=policy.each_row,
             purges=policy.purges,
             evicts=policy.evicts,
             keeps_rows=cell.NO_LIMIT if policy.keeps_rows is None else min(policy.keeps_rows, cell.NO_LIMIT),
             keeps_time=policy.keeps_ms or cell.NO_LIMIT,
             after=policy.evicts_after,
+            ttl=ttl.duration_ms if ttl else 0,
+            ttl_by_clock=ttl is not None and ttl.time == "processing",
+            refresh_on_read=ttl is not None and ttl.refresh_on_read,
             merges=self._session is not None,
             overlap=self._overlap,
             lateness=self._lateness_ms,
@@ -206,6 +211,8 @@ class TriggeredWindows(TapedOperator):
         while listed[-1]:
             listed.append(int(cells["older"][listed[-1]]))
         windows = np.array(listed[:-1], np.int64)
+        if self._triggers.at["ttl_by_clock"]:
+            windows = windows[cells["due"][cells["expiry"][windows]] > now]
         slots, owners = self._contents(windows[np.argsort(cells["pane"][windows])])
         seen = cells["role"][slots] == cell.ENTRY
         if self._policy.keeps_ms and not self._policy.evicts_after:
@@ -232,7 +239,8 @@ class TriggeredWindows(TapedOperator):
         self._end_runs(np.arange(len(self._triggers.keys)))
         cells, windows = self._triggers.cells, self._windows()
         fields = {name: cells[name][windows] for name in (*saving.WINDOW_FIELDS, "order")}
-        fields["alarm"] = np.where(fields["alarm"], cells["due"][fields["alarm"]], cell.NO_TIMER)
+        for name in ("alarm", "expiry"):
+            fields[name] = np.where(fields[name], cells["due"][fields[name]], cell.NO_TIMER)
         held, owners = self._contents(windows)
         # Sessions may yet join, so the entries of all are kept in order of arrival.
         order = np.argsort(np.where(cells["role"][held] == cell.ENTRY, cells["order"][held], 0), kind="stable")
@@ -285,7 +293,8 @@ class TriggeredWindows(TapedOperator):
         policy, session = self._policy, self._session
         if self._retracts:  # a buffer would pass the watermark on without holding it back
             return NEVER
-        if policy.every_rows or policy.by_clock or policy.at_end or self._watermark <= NEVER:
+        by_event_time = not (policy.every_rows or policy.each_row or policy.by_clock or policy.at_end or self._ttl)
+        if not by_event_time or self._watermark <= NEVER:
             return NEVER
         if session and (session.gap_from or (self._lateness_ms and policy.interval_ms)):
             return NEVER  # a row may be rejected; or may extend a complete session, whose last timer is then set again

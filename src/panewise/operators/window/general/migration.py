@@ -67,6 +67,7 @@ def _trigger_state(windows: pa.Table) -> dict[str, pa.Array]:
         "count": typed_column([state.get("count", 0) for state in states], _INT),
         "open": windows["open_rows"],
         "alarm": typed_column([min(own, default=NO_TIMER) for own in windows["clock_timers"].to_pylist()], _INT),
+        "expiry": windows["expires_ms"].fill_null(NO_TIMER),
         "order": column_of(np.arange(len(windows))),
     }
 
