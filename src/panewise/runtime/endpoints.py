@@ -19,6 +19,7 @@ from panewise.planner.physical import PhysicalPlan, SourceStep
 from panewise.windows.grid import NEVER
 
 _MOST_EXTENTS = 1000
+_MOST_GIVEN = 100_000  # changes that are kept in case the job starts again
 
 
 class Branch(NamedTuple):
@@ -117,7 +118,7 @@ class OutputState:
             self._changes = any(field.role == Role.CHANGE for field in shown)
         rows = batch.rows if batch.rows.schema.equals(self.schema.arrow) else conform(batch.rows, self.schema.arrow)
         if self.given is not None and len(rows):
-            self.given.append(rows)
+            self.given = [*self.given, rows] if self.results <= _MOST_GIVEN else None
         yield Result(self._index, spelled(rows) if self._changes else rows)
 
     def take_back(self) -> Iterator[Result]:
