@@ -16,7 +16,7 @@ import pytest
 from support.delivering import deliver, opened
 from support.servers import fresh_name, wait_for
 
-from panewise import sql
+from panewise import agg, read, sql
 from panewise.plan.endpoints import PlanProperties
 from panewise.sql.ddl.jdbc import sink_from_ddl
 
@@ -144,6 +144,14 @@ def test_a_topic_gets_upserts_and_tombstones(kafka, scheme):
     assert Counter(tuple(json.loads(value).values()) for value in last.values() if value) == Counter(table)
     assert all(json.loads(value).items() >= json.loads(key).items() for key, value in last.items() if value)
     assert 0 < sum(not message.value() for message in messages) <= sum(step[0][0] == "-D" for step in changes)
+
+
+def test_a_topic_keeps_no_key_in_a_type_that_it_has_outgrown(kafka):
+    topic, rows = kafka.topic(1), iter([{"ts": 1_773_478_800, "k": key} for key in (7, "x", 7)])
+    counts = read(rows, time="ts", watermark="0s").key_by("k").aggregate(n=agg.count())
+    counts.configure(notice=len).write(f"kafka://{kafka.address}/{topic}")
+    last = {message.key(): message.value() for message in kafka.messages(topic)}
+    assert [json.loads(value) for _, value in sorted(last.items()) if value] == [{"k": "7", "n": 2}, {"k": "x", "n": 1}]
 
 
 CHANGES = {"_op": ["+I", "-U", "+U"], "n": [1, 1, 2]}
