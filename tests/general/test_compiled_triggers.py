@@ -2,8 +2,11 @@
 
 import math
 import random
+import tracemalloc
 from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from panewise import (
@@ -193,3 +196,18 @@ def test_one_row_joins_thousands_of_sessions_that_have_fired(evictor, monkeypatc
     total = sessions.key_by("k").aggregate(sessions=agg.count(), rows=agg.sum("n"))
     before, after = restarted_before_the_last(rows, total, monkeypatch, general=False)
     assert (before["sessions"], after["sessions"], after["rows"]) == (3000, 1, joined["n"])
+
+
+def test_windows_that_have_closed_leave_no_timers():
+    rows = read(time="ts", time_unit="ms", watermark="0s")
+    windows = rows.window(Global(), trigger=triggers.Purging(triggers.Count(2)), ttl="30d")
+    job = windows.aggregate(n=agg.count()).filter("n > 2").start(ManualClock())
+    job.push(ts=0)
+    tracemalloc.start()
+    try:
+        for first in range(0, 2_000_000, 50_000):
+            job.push(pa.table({"ts": np.arange(first, first + 50_000)}))
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 120e6  # a timer for each window would take 160 MB, without the room to grow

@@ -182,6 +182,13 @@ class TriggeredWindows(TapedOperator):
         slots = np.flatnonzero(cells["role"] == cell.WINDOW)
         return slots[np.argsort(cells["order"][slots])]
 
+    @property
+    def _live_slots(self) -> int:
+        """A timer that all have left stays in its heap until it is due. Those that must be such count as garbage."""
+        timers = int(self._triggers.at["timers"] + self._triggers.at["alarms"])
+        others = super()._live_slots - timers
+        return others + min(timers, others)
+
     def _check_budget(self) -> None:
         if self.row_bytes and self._live_slots * (self.cell_bytes + self._accumulator_set.slot_bytes) > self._budget:
             raise too_many_open(len(self._windows()), self._windowing.kind, self._budget)
