@@ -4,6 +4,7 @@ import math
 import random
 import tracemalloc
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,7 @@ from panewise import (
     agg,
     evictors,
     read,
+    sql,
     triggers,
 )
 from panewise.plan.window import Choice, choose
@@ -170,6 +172,29 @@ def test_each_key_has_the_same_results_on_threads(seed, monkeypatch):
     expected = by_key(1, general_until=99)
     monkeypatch.setattr(parallel, "_SPREAD_AFTER_ROWS", 0)
     assert by_key(6) == expected
+
+
+@pytest.mark.parametrize("measures", ["", ", SUM(x) AS total"])
+@pytest.mark.parametrize("window", ["SESSION(TABLE t PARTITION BY k,", "TUMBLE(TABLE t,"])
+def test_update_mode_on_the_wall_clock(window, measures, monkeypatch):
+    rows = [row | {"ts": datetime.fromtimestamp(row["ts"], UTC)} for _, own in random_pushes(1) for row in own]
+    query = f"""SET 'output-mode' = 'update'; SET 'table.local-time-zone' = 'Asia/Tokyo';
+        SELECT k, window_start, window_end, window_time{measures}
+        FROM TABLE({window} DESCRIPTOR(ts), INTERVAL '20' SECOND)) GROUP BY k, window_start, window_end, window_time"""
+    stream = sql(query, t=rows, watermark="30s").configure(rejects=lambda reject: None)
+    assert "compiled triggers" in stream.explain()
+    found = list(stream)
+    monkeypatch.setattr(binding, "choose", choose_general)
+    assert found == list(stream)
+    assert {row["firing"] for row in found} == {"early", "on_time"}
+
+
+def test_later_firings_leave_the_columns_of_earlier_ones_alone():
+    pieces = [pa.record_batch({"ts": [time]}) for time in range(0, 50, 10)]
+    rows = read(pa.RecordBatchReader.from_batches(pieces[0].schema, pieces), time="ts", time_unit="ms", watermark="0s")
+    results = rows.window(Session("1s"), trigger=triggers.Count(1)).aggregate(n=agg.count()).to_arrow().to_pylist()
+    bounds = [{name: row[name] for name in ("window_start", "window_end")} for row in results]
+    assert [row["replaces"] for row in results] == [[], *([own] for own in bounds[:-1])]
 
 
 def restarted_before_the_last(rows, stream, monkeypatch, *, general):

@@ -87,6 +87,13 @@ def test_triggers_evictors_and_functions(spark, tmp_path):
     same_on_spark(stream, spark, memory=SMALL)
 
 
+def test_sessions_that_fire_early(spark, events):
+    pages = read(events, time="ts", watermark="5s").key_by("page")
+    windows = pages.window(Session("3s"), trigger=triggers.Continuous("2s"), evictor=evictors.Time("4s"))
+    results, *_ = same_on_spark(totals(windows), spark)
+    assert {row["firing"] for row in results} == {"early", "on_time"}
+
+
 def test_a_ranking_of_windows_that_fire_again(spark, events):
     windows = read(events, time="ts", watermark="5s").key_by("page").window(Tumbling("1m"), allowed_lateness="10s")
     results, *_ = same_on_spark(totals(windows).top(2, by="total"), spark)

@@ -255,7 +255,7 @@ class TapedOperator(Operator):
 
     def _replaces(self, replaced: Ints, count: int) -> tuple[pa.Field, pa.Array]:
         """What each of so many results of sessions supersedes, from sorted rows of (result, start, end)."""
-        results, *bounds = replaced.T
+        results, *bounds = replaced.T.copy()  # the kernel writes there again
         kind = self._windowing.bound_type(self._input.zone)
         items = pa.StructArray.from_arrays([column_of(self._session_bounds(own), kind) for own in bounds], [START, END])
         offsets = np.bincount(results + 1, minlength=count + 1).cumsum(dtype=np.int32)
