@@ -4,6 +4,8 @@
 start-up. These go through the buffers instead.
 """
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +19,8 @@ from panewise.kernels.arrays import Floats as Floats
 from panewise.kernels.arrays import Ints as Ints
 
 _Array = TypeVar("_Array", bound=AnyArray)
+_SHARED_ROWS = 1 << 17
+_ZEROS = partial(np.zeros, dtype=np.int64)
 _OFFSET_BYTES = {pa.string().id: 4, pa.binary().id: 4, pa.large_string().id: 8, pa.large_binary().id: 8}
 
 
@@ -26,6 +30,26 @@ def frozen(array: _Array) -> _Array:
         array = array.view()
         array.setflags(write=False)
     return array
+
+
+@cache
+def _shared(make: Callable[[int], AnyArray]) -> AnyArray:
+    return frozen(make(_SHARED_ROWS))
+
+
+def _first(make: Callable[[int], AnyArray], count: int) -> AnyArray:
+    """The start of an array that all callers share, so that no batch has to fill one."""
+    return _shared(make)[:count] if count <= _SHARED_ROWS else frozen(make(count))
+
+
+def in_order(count: int) -> Ints:
+    """The numbers from 0, read-only."""
+    return _first(np.arange, count)
+
+
+def zeros(count: int) -> Ints:
+    """Read-only."""
+    return _first(_ZEROS, count)
 
 
 def values_of(column: pa.Array, dtype: DTypeLike) -> AnyArray:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, column_of, frozen
+from panewise.columns.arrays import column_of, zeros
 from panewise.columns.changes import OP_FIELD, UPDATE_BEFORE, ops_of, repaired, with_ops, without_ops
 from panewise.columns.readers.base import Draft, Findings, Reader, Spellings, within_limit
 from panewise.columns.readers.declared import DeclaredReader
@@ -210,8 +210,8 @@ class Decoder:
         if self._source.changes:
             columns = [*columns, column_of(np.zeros(count, np.int8) if parsed.ops is None else parsed.ops)]
         rows = pa.RecordBatch.from_arrays(columns, schema=self.schema.arrow) if columns else batch_of([], count)
-        zeros = _zeros(count)
-        batch = Batch(rows, zeros, zeros, NEVER, now, None, parsed.origin, None, prepared.raw_chunk.progress)
+        untimed = zeros(count)
+        batch = Batch(rows, untimed, untimed, NEVER, now, None, parsed.origin, None, prepared.raw_chunk.progress)
         self.read += count + len(parsed.broken)
         if faults or parsed.broken:
             return self._set_aside(batch, parsed.broken, faults, metrics)
@@ -335,11 +335,6 @@ class Decoder:
             ops = repaired(ops_of(batch.rows), np.flatnonzero(kept))
             return batch.take(rows, with_ops(without_ops(batch.rows).take(column_of(rows)), ops))
         return batch.take(rows, None if batch.rows.num_columns else batch_of([], len(rows))) if bad else batch
-
-
-@lru_cache(maxsize=1)
-def _zeros(count: int) -> Ints:
-    return frozen(np.zeros(count, np.int64))
 
 
 def _order(original: Original) -> tuple[int, str]:

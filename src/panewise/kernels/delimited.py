@@ -17,7 +17,7 @@ OPEN_QUOTE = -2
 
 Places = NDArray[np.int32]
 _LF, _CR, _SPACE = 10, 13, 32
-_FILLER = np.isin(np.arange(256), list(b" \t\r\x1a"))  # the last is the end-of-file mark of DOS
+FILLER = np.isin(np.arange(256), list(b" \t\r\x1a"))  # the last is the end-of-file mark of DOS
 
 
 @kernel
@@ -89,7 +89,7 @@ def split_records(
                 first += 1
             begin = first + 1
         else:
-            while first < at and (_FILLER[data[np.uint64(first)]] or data[first] == delimiter or data[first] == quote):
+            while first < at and (FILLER[data[np.uint64(first)]] or data[first] == delimiter or data[first] == quote):
                 first += 1
             field = BLANK if first == at else field
         starts[np.uint64(records)], counts[np.uint64(records)] = start, field

@@ -6,9 +6,10 @@ from typing import Any, TypeVar, cast
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 
 from panewise.kernels.cache import keep_on_disk, note_source
+from panewise.kernels.steps import inline_in_kernels
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -30,7 +31,8 @@ def kernel(function: _Function) -> _Function:
 def step(function: _Function) -> _Function:
     """A part of kernels. It is compiled and cached within those that call it."""
     note_source(function.__module__)
-    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    inline_in_kernels(function, _OPTIONS)
+    return function
 
 
 @intrinsic  # type: ignore[untyped-decorator]

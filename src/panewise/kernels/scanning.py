@@ -84,8 +84,8 @@ def either_matches(typing: Any, data: Any, at: Any, one: Any, other: Any) -> Any
 
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
-    """The index of the lowest bit that is set. There must be one."""
-    return types.int64(types.int64), lambda context, builder, signature, given: builder.cttz(given[0], ir.IntType(1)(1))
+    """The index of the lowest bit that is set; 64 if none is."""
+    return types.int64(types.int64), lambda context, builder, signature, given: builder.cttz(given[0], ir.IntType(1)(0))
 
 
 @intrinsic

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 _AMPLE_MEMORY, _LARGE_BLOCK = 1 << 30, 16 << 20
 
 
@@ -35,7 +37,7 @@ def keep_freed_memory(budget: int) -> None:
     chunks of input as the largest, each would be written to fresh pages. This block is never touched.
     """
     if budget >= _AMPLE_MEMORY:  # some tens of megabytes more stay with the process
-        bytes(_LARGE_BLOCK)
+        np.empty(_LARGE_BLOCK, np.uint8)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

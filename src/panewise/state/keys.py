@@ -13,6 +13,7 @@ from panewise.kernels import interning
 from panewise.state.encoding import NO_STRINGS, Strings, from_words, is_flat, is_word, to_bytes, to_words
 
 _VALID, _NULL = frozen(np.ones(1, np.bool_)), frozen(np.zeros(1, np.bool_))
+_FEW_ROWS, _MOST_PLACES, _SPARSEST = 4096, 1 << 20, 8
 
 
 def _fingerprints(column: pa.Array, are_words: bool) -> tuple[Ints, Ints, Bytes]:
@@ -94,6 +95,31 @@ class Dictionary:
         )
 
 
+class Pairs(Dictionary):
+    """Numbers pairs of numbers. While both are small, a grid remembers the answers: it fits the processor's cache."""
+
+    def __init__(self) -> None:
+        super().__init__(pa.int64())
+        self._grid = np.zeros((0, 0), np.int32)
+
+    def numbers_of(self, firsts: Ints, seconds: Ints, shape: tuple[int, int]) -> Ints:
+        """The numbers are below those of `shape`."""
+        if len(firsts) < _FEW_ROWS or shape[0] * shape[1] > min(_MOST_PLACES, _SPARSEST * self.count):
+            return self.numbers(column_of(firsts << 32 | seconds))
+        if shape[0] > len(self._grid) or shape[1] > self._grid.shape[1]:
+            self._grid = np.zeros((shape[0] * 5 // 4, shape[1] * 5 // 4), np.int32)
+            known = self.words[1 : self.count]
+            self._grid[known >> 32, known & 0xFFFFFFFF] = np.arange(1, self.count)
+        places = firsts * self._grid.shape[1]
+        places += seconds
+        numbers = self._grid.take(places, mode="clip").astype(np.int64)
+        if not numbers.all():
+            new = np.flatnonzero(numbers == 0)
+            numbers[new] = self.numbers(column_of(firsts[new] << 32 | seconds[new]))
+            self._grid.put(places[new], numbers[new])
+        return numbers
+
+
 class Keys:
     """Numbers the distinct combinations of some columns: each column's values, then pairs of numbers."""
 
@@ -105,7 +131,7 @@ class Keys:
                     "CAST it to text."
                 )
         self._columns = [Dictionary(field.type) for field in fields]
-        self._pairs = [Dictionary(pa.int64()) for _ in fields[1:]]
+        self._pairs = [Pairs() for _ in fields[1:]]
 
     def __len__(self) -> int:
         """One more than the highest number."""
@@ -118,8 +144,8 @@ class Keys:
     def numbers(self, columns: Sequence[pa.Array], length: int) -> Ints:
         each = [dictionary.numbers(column) for dictionary, column in zip(self._columns, columns, strict=True)]
         numbers = each[0] if each else np.zeros(length, np.int64)
-        for pairs, following in zip(self._pairs, each[1:], strict=True):
-            numbers = pairs.numbers(column_of(numbers << 32 | following))
+        for at, (leading, pairs) in enumerate(zip([*self._columns[:1], *self._pairs], self._pairs, strict=False), 1):
+            numbers = pairs.numbers_of(numbers, each[at], (leading.count, self._columns[at].count))
         return frozen(numbers)
 
     def find(self, columns: Sequence[pa.Array]) -> int | None:

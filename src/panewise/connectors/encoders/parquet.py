@@ -134,6 +134,8 @@ def _settings(sample: pa.Table) -> dict[str, Any]:
         and (pa.types.is_dictionary(column.type) or column.nbytes > _SLIM_BYTES * len(column))
     ]
     return {
+        "max_rows_per_page": _GROUP_ROWS,  # Arrow still ends a page at a megabyte
+        "write_batch_size": 1 << 13,
         "use_dictionary": bulky,
         "column_encoding": dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
         "compression": {name: "snappy" if name in times + bulky else "none" for name in kinds},

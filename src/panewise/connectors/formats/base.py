@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,11 @@ class Chunk:
             return self.data.isascii() or bool(str(memoryview(self.data)[: self.size], "utf-8"))
         except UnicodeDecodeError:
             return False
+
+    @cached_property
+    def line_starts(self) -> Any:
+        """Where each line starts, and then the end."""
+        return np.append(self.line_spans()[:, 0], self.size)
 
     def line_spans(self) -> Any:
         """Where each line starts, and where its line feed is."""

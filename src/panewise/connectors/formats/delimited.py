@@ -6,7 +6,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, bytes_of, column_of, true_of
+from panewise.columns.arrays import Ints, bytes_of, column_of, in_order, true_of
 from panewise.columns.required import RequiredColumns
 from panewise.columns.values import bare_field, batch_of, text_column, unread
 from panewise.connectors.formats.base import NOT_UTF8, Chunk, Format, chunk_of_messages, count_lines, legible
@@ -142,24 +141,38 @@ class Delimited(Format):
         slots[wanted] = range(len(wanted))
         starts, counts = np.empty(chunk.lines + 1, np.int32), np.empty(chunk.lines, np.int32)
         spans = np.empty((len(wanted), min(chunk.lines, chunk.size // len(slots)) + 1, 2), np.int32)
-        delimiter, quote = ord(self.delimiter or ","), ord(self.quote) if self.quote else 255
-        records, rows = split_records(chunk.array, delimiter, quote, self.multiline, slots, starts, counts, spans)
+        records, rows = split_records(chunk.array, *self._marks, self.multiline, slots, starts, counts, spans)
         return starts[: records + 1], counts[:records], spans[:, :rows]
 
+    @property
+    def _marks(self) -> tuple[int, int]:
+        """The delimiter and the quote. No text has the byte 255."""
+        return ord(self.delimiter or ","), ord(self.quote) if self.quote else 255
+
+    def _columns(self, chunk: Chunk, wanted: list[int]) -> tuple[Callable[[], Any], Any, Ints, dict[int, pa.Array]]:
+        """Where each record starts, its count of fields, which records are rows, and the wanted columns of those."""
+        from panewise.columns.spans import every_field, text_at
+        from panewise.kernels.unquoted import SPARE, find_fields
+
+        data, width = chunk.array, len(self.names or ())
+        if 0 < chunk.lines * width <= chunk.size and not self.trim:
+            starts = np.empty(chunk.lines * width + 1 + SPARE, np.int32)
+            if ending := find_fields(data, *self._marks, width, starts):
+                starts = starts[:-SPARE]
+                columns = {at: every_field(data, starts[at:], width, ending if at == width - 1 else 1) for at in wanted}
+                return lambda: chunk.line_starts, np.broadcast_to(width, chunk.lines), in_order(chunk.lines), columns
+        starts, counts, spans = self._split(chunk, wanted)
+        columns = {at: text_at(data, spans[slot], self.quote, trim=bool(self.trim)) for slot, at in enumerate(wanted)}
+        return lambda: starts, counts, np.flatnonzero(counts == width), columns
+
     def parse(self, chunk: Chunk, required: RequiredColumns) -> Parsed:
-        from panewise.columns.spans import text_at
         from panewise.kernels.delimited import BAD_QUOTE, BLANK, OPEN_QUOTE
 
         names = self.names or ()
         wanted = [index for index, name in enumerate(names) if required.hint_for(name) is not None]
-        starts, counts, spans = self._split(chunk, wanted)
-        columns = {
-            index: text_at(chunk.array, spans[slot], self.quote, trim=bool(self.trim))
-            for slot, index in enumerate(wanted)
-        }
-        records = np.flatnonzero(counts == len(names))
+        starts, counts, records, columns = self._columns(chunk, wanted)
         if self.comments:
-            counts = np.where(chunk.array[starts[:-1]] == ord("#"), BLANK, counts)
+            counts = np.where(chunk.array[starts()[:-1]] == ord("#"), BLANK, counts)
             records, columns = _without(np.flatnonzero(counts[records] == BLANK).tolist(), records, columns)
         causes = {OPEN_QUOTE: "A quote is not closed.", BAD_QUOTE: "A quoted field has text after its closing quote."}
         faults = {
@@ -175,13 +188,12 @@ class Delimited(Format):
         if garbled := _garbled(columns.values()):
             faults |= dict.fromkeys(records[garbled].tolist(), NOT_UTF8)
             records, columns = _without(garbled, records, columns)
-        line_ends = cache(lambda: chunk.line_spans()[:, 1])
 
         def lines_of(which: Ints) -> Ints:
-            return which if len(counts) == chunk.lines else np.searchsorted(line_ends(), starts[which])
+            return which if len(counts) == chunk.lines else np.searchsorted(chunk.line_starts, starts()[which])
 
         def originals(which: Ints, contents: Callable[[bytes], Any]) -> list[Original]:
-            found = zip(lines_of(which).tolist(), starts[which].tolist(), starts[which + 1].tolist(), strict=True)
+            found = zip(lines_of(which).tolist(), *starts()[np.stack([which, which + 1])].tolist(), strict=True)
             return [Original(chunk.place(line), contents(chunk.data[start:end])) for line, start, end in found]
 
         decimal = f"{self.decimal}!" if self.decimal else "," if self.decimal_commas else "."

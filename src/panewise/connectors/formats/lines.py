@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Bytes, Ints
+from panewise.columns.arrays import Bytes, Ints, in_order
 from panewise.columns.json_text import decode
 from panewise.columns.records import DEEPEST, TOO_DEEP, batch_from
 from panewise.columns.required import RequiredColumns
@@ -138,7 +138,7 @@ def _with_items(data: Bytes, lines: Any) -> tuple[Any, Ints]:
     """The spans of the lines, with those of a list's items in place of its own; and the line of each."""
     are_lists = data[lines[:, 0]] == ord("[")
     if not are_lists.any():
-        return lines, np.arange(len(lines))
+        return lines, in_order(len(lines))
     from panewise.columns.nested import parts_of
 
     lists = lines[are_lists]
@@ -149,7 +149,7 @@ def _with_items(data: Bytes, lines: Any) -> tuple[Any, Ints]:
     last_ends = items[offsets[1:][has_items] - 1, 1]
     are_closed = (data[last_ends] == ord("]")) & (last_ends + 1 == lists[has_items, 1])
     if not (has_items.all() and are_closed.all() and np.isin(data[items[:, 1]], list(b",]")).all()):
-        return lines, np.arange(len(lines))
+        return lines, in_order(len(lines))
     counts = np.ones(len(lines), np.int64)
     counts[are_lists] = np.diff(offsets)
     numbers = np.repeat(np.arange(len(lines)), counts)

@@ -32,6 +32,8 @@ from panewise.kernels.tape import (
     slot_bag,
 )
 
+_ROWS_AT_ONCE = 1024
+
 
 @kernel
 def run(
@@ -46,8 +48,8 @@ def run(
     Without allowed lateness `expiries` is None, and the code for late rows is not even compiled.
     """
     cells, buckets, at = panes.cells, panes.buckets, panes.at
-    header = 0
-    for row in range(start, len(keys) + 1):
+    header, row = 0, start
+    while row <= len(keys):
         expired = dues[row] if expiries is None else expiries[row]
         while dues[row] > at.due or expired > at.expired:
             if is_full(tape) or at.gap_windows:
@@ -59,32 +61,40 @@ def run(
             break
         if is_full(tape):
             return row
-        key, first, last = keys[row], firsts[row], lasts[row]
-        if row + AHEAD < len(keys):  # on the guess that those rows are in this pane too
-            prefetch(buckets, np.int64(bucket_of(buckets, first + last, keys[row + AHEAD])))
-            prefetch(cells, buckets[bucket_of(buckets, first + last, keys[row + AHEAD // 2])] + 0)
-        if first > last or last <= at.expired:
-            skipped[at.skipped] = row
-            at.skipped += 1
-            continue
-        cell = held = find(cells, buckets, first + last, key)
-        if cell == 0:
-            if header == 0 or cells[header].pane != first + last:
-                header = find(cells, buckets, first + last, -1) or _new_pane(panes, tape, first, last)
-            cell = allocate(tape)
-            create(cells, buckets, cell, first + last, last - first + 1, key)
-            cells[cells[header].suffix].next = cell
-            cells[header].suffix = cell
-            at.cells += 1
-        merge(tape, cell, held, ~row)
-        bag(tape, ADD, slot_bag(cell), row)
-        if first <= at.due:
-            if last > at.due:
-                if held == 0:
-                    enter(panes.keys, panes.listed, at, key)
-                _straggle(panes, tape, row, cell)
-            if expiries is not None and at.expired < at.due and not at.restoring:
-                _fire_again(panes, tape, row, cell)
+        due, stop = at.due, min(row + _ROWS_AT_ONCE, len(keys))
+        while True:
+            index = np.uint64(row)
+            key, first, last = keys[index], firsts[index], lasts[index]
+            if row + AHEAD < len(keys):  # on the guess that those rows are in this pane too
+                prefetch(buckets, np.int64(bucket_of(buckets, first + last, keys[np.uint64(row + AHEAD)])))
+                prefetch(cells, buckets[bucket_of(buckets, first + last, keys[np.uint64(row + AHEAD // 2)])] + 0)
+            if first > last or last <= at.expired:
+                skipped[at.skipped] = row
+                at.skipped += 1
+                break
+            cell = held = find(cells, buckets, first + last, key)
+            if cell == 0:
+                if header == 0 or cells[np.uint64(header)].pane != first + last:
+                    header = find(cells, buckets, first + last, -1) or _new_pane(panes, tape, first, last)
+                cell = allocate(tape)
+                create(cells, buckets, cell, first + last, last - first + 1, key)
+                cells[np.uint32(cells[np.uint64(header)].suffix)].next = cell
+                cells[np.uint64(header)].suffix = cell
+                at.cells += 1
+            merge(tape, cell, held, ~row)
+            bag(tape, ADD, slot_bag(cell), row)
+            if first <= due:
+                if last > due:
+                    if held == 0:
+                        enter(panes.keys, panes.listed, at, key)
+                    _straggle(panes, tape, row, cell)
+                if expiries is not None and at.expired < due and not at.restoring:
+                    _fire_again(panes, tape, row, cell)
+                break
+            if row + 1 == stop or dues[np.uint64(row + 1)] > due or expiries is not None:
+                break
+            row += 1
+        row += 1
     return len(keys) + 1
 
 

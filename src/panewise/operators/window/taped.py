@@ -37,6 +37,7 @@ from panewise.windows.windowing import EARLY, END, FIRING, LATE, ON_TIME, REPLAC
 Columns = list[tuple[pa.Field, pa.Array]]
 _TOLERATED_GARBAGE = 16 << 20
 _BUDGET_TO_LIMIT = 8
+_SCATTERED = 1 << 10
 _PART_ROWS = 1 << 17
 
 
@@ -163,7 +164,9 @@ class TapedOperator(Operator):
         return most
 
     def _rewind(self) -> Recording:
-        lines, steps, results, slots, _, _ = self._counters.tolist()
+        lines, steps, results, slots, free, _ = self._counters.tolist()
+        if _SCATTERED < free < lines:  # cells that are made in turn then lie in turn, and are read ahead
+            self._tape.free[:free].sort()
         self._counters[:3] = 0
         return Recording(self._tape.merges[:lines], self._tape.steps[:steps], slots, len(self._keys), results)
 
