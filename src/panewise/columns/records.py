@@ -43,7 +43,7 @@ def batch_from(
         keys = records[0] if has_all else keys_of(records)
         needed = [name for name in keys if required.hint_for(str(name)) is not None]
     try:
-        columns = members_from(records, needed, make or from_python)
+        columns = members_from(records, needed, make or from_python, are_native=make is None)
     except RecursionError:
         raise InputError("A row is nested too deeply, or holds itself.") from None
     if needed is not None and records:

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Bools, Ints, binary_column, column_of, valid_of, values_of
 from panewise.columns.json_text import Numeral, as_spelled, decode, encode, unquoted
+from panewise.columns.objects import plain_column
 from panewise.columns.record_types import is_record, record_of
 from panewise.columns.types import TEXT, is_list, is_text
 from panewise.columns.zones import EPOCH, WALL_EPOCH
@@ -231,7 +232,9 @@ def _uniform(values: Sequence[Any], families: set[type], valid: Bools | None) ->
         return column_of(ticks, pa.timestamp(unit, "UTC" if aware else None), valid)
     mask = None if valid is None else column_of(~valid)
     if families == {Mapping}:
-        return struct_of(members_from(filled({})), np.ones(len(values), np.bool_) if valid is None else valid)
+        return struct_of(
+            members_from(filled({}), are_native=True), np.ones(len(values), np.bool_) if valid is None else valid
+        )
     if families == {list}:
         field, items = column_from("item", list(chain.from_iterable(filled(()))))
         offsets = np.fromiter(accumulate(map(len, filled(())), initial=0), np.int32)
@@ -267,9 +270,13 @@ def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
 
 
 def members_from(
-    rows: Sequence[Mapping[Any, Any]], names: Iterable[Any] | None = None, make: Make = column_from
+    rows: Sequence[Mapping[Any, Any]],
+    names: Iterable[Any] | None = None,
+    make: Make = column_from,
+    *,
+    are_native: bool = False,
 ) -> list[tuple[pa.Field, pa.Array]]:
-    """A column for each of these keys, or else for every key."""
+    """A column for each of these keys, or else for every key. `are_native`: `make` leaves plain values as they are."""
     surplus = []
     keys = dict.fromkeys(keys_of(rows) if names is None else names)
     if names is None and len(keys) > MOST_FIELDS:
@@ -282,7 +289,13 @@ def members_from(
         }
         surplus = [column_from(SURPLUS, [None if row.keys() <= keys.keys() else True for row in rows])]
         rows = [row if row.keys() <= keys.keys() else {} for row in rows]
-    return [make(_name(key), _values_at(rows, key)) for key in keys] + surplus
+
+    def member(key: Any) -> tuple[pa.Field, pa.Array]:
+        if are_native and (column := plain_column(rows, key)) is not None:
+            return pa.field(_name(key), column.type), column
+        return make(_name(key), _values_at(rows, key))
+
+    return [*map(member, keys), *surplus]
 
 
 def keys_of(rows: Sequence[Mapping[Any, Any]]) -> Iterable[Any]:

@@ -23,7 +23,16 @@ AHEAD = 12  # how many rows ahead to prefetch
 
 def kernel(function: _Function) -> _Function:
     """A loop that Python calls. It is compiled on first use, kept on disk, and runs without the GIL."""
-    compiled = njit(nogil=True, **_OPTIONS)(function)
+    return _compiled(function, nogil=True)
+
+
+def kernel_with_gil(function: _Function) -> _Function:
+    """One that calls the interpreter."""
+    return _compiled(function, nogil=False)
+
+
+def _compiled(function: _Function, *, nogil: bool) -> _Function:
+    compiled = njit(nogil=nogil, **_OPTIONS)(function)
     keep_on_disk(compiled)
     return cast(_Function, compiled)
 

@@ -1,8 +1,14 @@
 """Taking whatever has arrived from an iterator that blocks."""
 
 import threading
+from array import array
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from panewise.columns.objects import MANY_OBJECTS, take_dicts
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -25,12 +31,12 @@ class Arrivals(Generic[_Item]):
         self._weight = self._weighed = 0  # of the first items that wait, and how many those are
         self._changed = threading.Condition()
         self._waiting: list[_Item] = []
-        self._wake_at = 1  # at how many items the giver is to tell of them
+        self._wake_at = array("q", [1])  # at how many items the giver is to tell of them; a kernel reads it too
         self._ended = False
         self._failure: BaseException | None = None
 
     def weigh_by(self, weigh: Callable[[_Item], int]) -> None:
-        self._weigh, self._wake_at = weigh, 1
+        self._weigh, self._wake_at[0] = weigh, 1
 
     def _weight_waiting(self) -> int:
         with self._changed:
@@ -45,12 +51,12 @@ class Arrivals(Generic[_Item]):
 
     def _tell(self) -> None:
         with self._changed:
-            self._wake_at = 1 if self._weigh or self._ended else self._most
+            self._wake_at[0] = 1 if self._weigh or self._ended else self._most
             self._changed.notify_all()
 
     def _end(self, failure: BaseException | None = None) -> None:
         with self._changed:
-            self._ended, self._failure, self._wake_at = True, self._failure or failure, 0
+            self._ended, self._failure, self._wake_at[0] = True, self._failure or failure, 0
             self._changed.notify_all()
 
     def pull(self, items: Iterable[Any], take: Callable[[Any], _Item]) -> None:
@@ -62,10 +68,13 @@ class Arrivals(Generic[_Item]):
 
     def _pull(self, items: Iterable[Any], take: Callable[[Any], _Item]) -> None:
         waiting: list[Any] = self._waiting
+        wake_at = np.frombuffer(self._wake_at, np.int64)
         try:
-            for item in items:
+            for item in (rest := chain(items)):  # which stays ended, whatever the iterator would do
                 waiting.append(item.copy() if type(item) is dict else take(item))
-                if len(waiting) >= self._wake_at:
+                if len(waiting) >= MANY_OBJECTS and type(item) is dict:
+                    waiting += map(take, take_dicts(rest, waiting, wake_at)[:1])
+                if len(waiting) >= self._wake_at[0]:
                     self._tell()
                     with self._changed:
                         self._changed.wait_for(lambda: not self._is_full())
@@ -97,7 +106,7 @@ class Arrivals(Generic[_Item]):
         try:
             async for item in items:
                 self._waiting.append(item)
-                if len(self._waiting) >= self._wake_at:
+                if len(self._waiting) >= self._wake_at[0]:
                     self._tell()
                     await asyncio.sleep(0)
                     while self._is_full():
@@ -115,7 +124,7 @@ class Arrivals(Generic[_Item]):
             while not stop.is_set():
                 wait_s = max(linger_s, _BUSY_LINGER_S) if is_busy else linger_s
                 with self._changed:
-                    self._wake_at = 1
+                    self._wake_at[0] = 1
                     if self._changed.wait_for(lambda: self._waiting or self._ended, _POLL_S) and wait_s:
                         self._changed.wait_for(lambda: self._is_full() or self._ended, wait_s)
                     is_busy = self._weight_waiting() >= self._most // 4

@@ -9,10 +9,12 @@ from functools import partial
 from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from panewise.columns.frames import FRAME_ROWS, batch_of_frame, gathered, is_frame
 from panewise.columns.json_text import encode
+from panewise.columns.objects import MANY_OBJECTS, are_dicts, take_dicts
 from panewise.columns.record_types import record_of
 from panewise.columns.required import RequiredColumns
 from panewise.columns.values import plain, text_column
@@ -93,7 +95,7 @@ class IterableSource(Source):
 
 def _runs(items: list[Any]) -> Iterator[list[Any] | pa.RecordBatch]:
     """The rows in lists, and the frames in batches."""
-    frames = {kind for kind in set(map(type, items)) if is_frame(kind)}
+    frames = set() if are_dicts(items) else {kind for kind in set(map(type, items)) if is_frame(kind)}
     if not frames:
         yield items
         return
@@ -120,7 +122,19 @@ def _in_turn(source: Iterable[Any], *, copies: bool) -> Iterator[list[Any]]:
     items = iter(source)
     for first in items:
         group = chain([first], () if is_frame(first) else islice(items, _DICT_ROWS - 1))
-        yield [item.copy() if type(item) is dict else _taken(item) for item in group] if copies else list(group)
+        yield _copies(group) if copies else list(group)
+
+
+def _copies(items: Iterator[Any]) -> list[Any]:
+    copies = list(map(_copy, islice(items, MANY_OBJECTS)))
+    if len(copies) == MANY_OBJECTS:
+        other = take_dicts(items, copies, np.array([_DICT_ROWS]))
+        copies += map(_copy, chain(other[:1], items))
+    return copies
+
+
+def _copy(item: Any) -> Any:
+    return item.copy() if type(item) is dict else _taken(item)
 
 
 async def _async_copies(items: AsyncIterable[Any], arrivals: Arrivals[Any]) -> AsyncIterator[Any]:

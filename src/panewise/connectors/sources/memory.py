@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of, empty_rows
 from panewise.columns.frames import FRAME_ROWS, batch_of_frame, batches_of, categories_of, gathered, is_frame
+from panewise.columns.objects import are_dicts
 from panewise.columns.record_types import ROW_KINDS, is_record, record_of
 from panewise.columns.records import batch_from
 from panewise.columns.required import EVERYTHING, RequiredColumns
@@ -41,7 +42,7 @@ def parse_dicts(rows: Sequence[Any], required: RequiredColumns, first: int) -> P
     records: Sequence[Any] = rows
     numbers: Sequence[int] = range(len(rows))
     broken = []
-    if set(map(type, rows)) - {dict}:
+    if not are_dicts(rows):
         found = list(map(record_of, rows))
         numbers = [number for number, record in enumerate(found) if record is not None]
         records = [found[number] for number in numbers]

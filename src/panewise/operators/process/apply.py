@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints
+from panewise.columns.objects import MANY_OBJECTS, spread
 from panewise.columns.schema import Schema
 from panewise.columns.single_rows import Values
 from panewise.columns.values import class_at_address
+from panewise.errors import FunctionError
 from panewise.operators.contract import Batch, Operator, OperatorMetrics, RowTaker, Snapshot
 from panewise.operators.process.awaiting import Limits, Raised, awaited, is_async
-from panewise.operators.process.rows import ResultColumns, any_rows, dicts_of, shown_columns, shown_rows
+from panewise.operators.process.rows import ResultColumns, Shown, any_rows, dicts_of, shown_columns, shown_rows
 from panewise.operators.process.single_rows import SingleRowShapes
 from panewise.operators.process.values import isolated
 from panewise.windows.aggregates import Row
@@ -43,7 +45,7 @@ class ApplyFunction(Operator):
         self._how, self._function, self._name, self._metrics = how, function, name, metrics
         self._input, self._columns = input, ResultColumns(zone)
         self._limits, self._awaits = limits, is_async(function)
-        self._outcomes: list[Any] = []  # of the call for a single row that was then declined, and so is not repeated
+        self._outcomes: list[Any] = []  # of a call that a short cut made before it gave up, and that is not repeated
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
         for part in in_steps(batch, self._limits.step_rows if self._awaits else _STEP_ROWS):
@@ -53,8 +55,7 @@ class ApplyFunction(Operator):
             given = shown_columns(part.rows, self._input)
             rows = dicts_of(given, len(part))
             if self._how == "map":
-                part, made = self._call(part, rows, self._columns.taker())
-                yield self._fitted(part, *self._columns.fitting(made, given))
+                yield self._map(part, rows, given)
             elif self._how == "filter":
                 part, made = self._call(part, rows, bool)
                 kept = np.flatnonzero(np.frombuffer(bytes(made), np.bool_))
@@ -94,19 +95,36 @@ class ApplyFunction(Operator):
 
         return take
 
-    def _recalled(self, row: Row) -> Any:
-        if isinstance(made := self._outcomes.pop(), Raised):
-            raise made.error
-        return made
+    def _map(self, batch: Batch, rows: Iterator[Row], given: dict[str, Shown]) -> Batch:
+        """While results have the known fields, their values go straight to columns."""
+        columns, made = self._columns, list[Row]()
+        if len(batch) >= MANY_OBJECTS and columns.types and not self._awaits:
+            fields: dict[str, list[Any]] = {name: [] for name in columns.types}
+            try:
+                other = spread(self._function, rows, fields)
+            except Exception as error:
+                other = [{}, Raised(error)]
+            if other:
+                rows, self._outcomes = chain(other[:1], rows), other[1:]
+            else:
+                before = dict(columns.types)
+                try:
+                    return replace(batch, rows=columns.of_values(fields, len(batch), given))
+                except FunctionError:
+                    columns.types = before
+            made = [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
+        batch, made = self._call(batch, rows, columns.taker(), made)
+        return self._fitted(batch, *columns.fitting(made, given))
 
-    def _call(self, batch: Batch, rows: Iterator[Row], take_over: Callable[[Any], Any]) -> tuple[Batch, list[Any]]:
-        """The rows on which the function did not fail, and what it gave for each."""
-        made: list[Any] = []
-        failed: list[int] = []
-        function = self._recalled if self._outcomes else self._function
+    def _call(
+        self, batch: Batch, rows: Iterator[Row], take_over: Callable[[Any], Any], first: Sequence[Any] = ()
+    ) -> tuple[Batch, list[Any]]:
+        """The rows on which the function did not fail, and what it gave for each. `first`: for those before `rows`."""
+        made, failed = list(first), list[int]()
+        function, outcomes = self._function, self._outcomes
         for row in () if self._awaits else rows:
             try:
-                result = function(row)
+                result = _recalled(outcomes.pop()) if outcomes else function(row)
                 if type(result) is CoroutineType:  # from a lambda that calls an async function
                     result.close()
                     self._awaits, rows = True, chain([row], rows)
@@ -194,6 +212,12 @@ class ApplyFunction(Operator):
 
     def restore(self, snapshot: Snapshot) -> None:
         self._columns.restore(snapshot.shared["columns"])
+
+
+def _recalled(outcome: Any) -> Any:
+    if isinstance(outcome, Raised):
+        raise outcome.error
+    return outcome
 
 
 def _has_address(value: Any) -> bool:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from enum import Enum
 from functools import lru_cache
 from itertools import chain
-from operator import is_, itemgetter
+from operator import itemgetter
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -15,12 +15,13 @@ import pyarrow as pa
 
 from panewise.columns.arrays import rows_of
 from panewise.columns.frames import batch_of_frame, is_frame
+from panewise.columns.objects import IMMUTABLE, are_same, plain_column
 from panewise.columns.record_types import ROW_KINDS, is_record, record_of
 from panewise.columns.schema import Role, Schema, schema_from, schema_text
 from panewise.columns.types import is_text
 from panewise.columns.widening import cast, wider
 from panewise.errors import FunctionError
-from panewise.operators.process.values import IMMUTABLE, isolated, typed_column, values_from
+from panewise.operators.process.values import isolated, typed_column, values_from
 from panewise.windows.aggregates import Row
 
 _PLAIN_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
@@ -133,6 +134,10 @@ class ResultColumns:
         self.types: dict[str, pa.DataType] = {}
 
     def column(self, name: str, values: Sequence[Any]) -> pa.Array:
+        if (known := self.types.get(name)) in _FLAT:
+            plain = plain_column(values)
+            if plain is not None and _alike(known, plain.type):
+                return plain.cast(known)
         classes = set(map(type, values)) - {NoneType}
         if not classes <= IMMUTABLE:
             values = list(map(_unwrapped, values))
@@ -164,7 +169,7 @@ class ResultColumns:
         if pa.types.is_timestamp(kind) and pa.types.is_timestamp(column.type):
             alike = kind.unit == "us" and column.type.unit != "ns" and bool(kind.tz) == bool(column.type.tz)
         else:
-            alike = kind in _FLAT and (kind == column.type or (is_text(kind) and is_text(column.type)))
+            alike = kind in _FLAT and _alike(kind, column.type)
         return column.cast(kind) if alike else None
 
     def taker(self) -> Callable[[Any], Row]:
@@ -182,15 +187,21 @@ class ResultColumns:
 
     def rows(self, rows: Sequence[Row], given: Mapping[str, Shown] | None = None) -> pa.RecordBatch:
         """A batch with every field seen so far, in order of first appearance. `given` is what they were made from."""
+        return self.of_values(self._values(rows), len(rows), given)
+
+    def of_values(
+        self, fields: Mapping[Any, list[Any]], count: int, given: Mapping[str, Shown] | None
+    ) -> pa.RecordBatch:
+        """Like `rows`, from the values of each field."""
         columns = {}
-        for name, values in self._values(rows).items():
+        for name, values in fields.items():
             if not isinstance(name, str):
                 raise FunctionError(f"A function gave a row with the field {name!r}. Column names must be text.")
             shown, column = given and given.get(name), None
-            if shown and len(values) == len(shown.values) and all(map(is_, values, shown.values)):
+            if shown and are_same(values, shown.values):
                 column = self._kept(name, shown)
             columns[name] = self.column(name, values) if column is None else column
-        return self._batch(columns, len(rows))
+        return self._batch(columns, count)
 
     def fitting(
         self, rows: Sequence[Row], given: Mapping[str, Shown] | None = None
@@ -232,6 +243,10 @@ class ResultColumns:
     def restore(self, state: str) -> None:
         schema = schema_from(state)
         self.types = {column.name: column.type for column in schema}
+
+
+def _alike(kind: pa.DataType, other: pa.DataType) -> bool:
+    return bool(kind == other or (is_text(kind) and is_text(other)))
 
 
 def _type_of(values: list[Any], zone: str) -> pa.DataType:

@@ -7,25 +7,23 @@ each timestamp.
 import copy
 import math
 from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
+from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from itertools import repeat
-from operator import add, is_
+from operator import is_
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from panewise.columns.arrays import column_of, valid_of, values_of
+from panewise.columns.objects import IMMUTABLE, datetimes_of
 from panewise.columns.times import PER_SECOND
 from panewise.columns.types import TEXT, is_text
 from panewise.columns.values import text_column
 from panewise.columns.widening import cast
 from panewise.columns.zones import EPOCH, WALL_EPOCH, tzinfo_of
 
-IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, Decimal, datetime, date, time, timedelta})
 _NUMBERS = {pa.int64(): np.int64, pa.float64(): np.float64}
 _NUMPY_TYPES = {**_NUMBERS, pa.bool_(): np.bool_}
 _MANY = 512
@@ -59,27 +57,22 @@ def values_from(column: pa.Array) -> list[Any]:
         if kind.unit != "ns" or np.array_equal(micros, moments, equal_nan=True) or not find_spec("pandas"):
             if kind.tz is None:
                 return micros.tolist()  # type: ignore[no-any-return]
-            zone, elapsed = tzinfo_of(kind.tz), micros.view("timedelta64[us]").tolist()
-            if zone and not column.null_count:
-                readings = map(add, repeat(EPOCH.replace(tzinfo=zone)), elapsed)  # of a clock that shows UTC
-                return list(readings if kind.tz == "UTC" else map(zone.fromutc, readings))
+            zone = tzinfo_of(kind.tz)
+            if zone and not column.null_count and (readings := datetimes_of(micros.view(np.int64), zone)):
+                return readings if kind.tz == "UTC" else list(map(zone.fromutc, readings))
+            elapsed = micros.view("timedelta64[us]").tolist()
             return [None if since is None else (EPOCH + since).astimezone(zone) for since in elapsed]
-    if len(column) >= _MANY and is_text(kind) and not column.null_count:
-        return _texts_from(column.cast(TEXT))
+    if len(column) >= _MANY and kind in (TEXT, pa.string()) and not column.null_count and _repeats(column):
+        coded = column.dictionary_encode()  # equal texts then share one object, which takes half the time
+        shared = np.array(coded.dictionary.to_pylist(), object)
+        return shared.take(values_of(coded.indices, np.int32)).tolist()  # type: ignore[no-any-return]
     if kind in _NUMBERS and not column.null_count:
         return values_of(column, _NUMBERS[kind]).tolist()  # type: ignore[no-any-return]
     return column.to_pylist(maps_as_pydicts="lossy" if pa.types.is_nested(kind) else None)  # type: ignore[no-any-return]
 
 
-def _texts_from(column: pa.Array) -> list[str]:
-    """Either way takes half the time of `to_pylist`, or less."""
-    if 2 * len(column.slice(0, _MANY).unique()) < _MANY:
-        coded = column.dictionary_encode()  # equal texts then share one object
-        shared = np.array(coded.dictionary.to_pylist(), object)
-        return shared.take(values_of(coded.indices, np.int32)).tolist()  # type: ignore[no-any-return]
-    together = pa.LargeListArray.from_arrays(column_of(np.array([0, len(column)])), column)
-    texts: list[str] = pc.binary_join(together, text_column(["\0"])[0])[0].as_py().split("\0")
-    return texts if len(texts) == len(column) else column.to_pylist()  # unless a text holds that character
+def _repeats(column: pa.Array) -> bool:
+    return 2 * len(column.slice(0, _MANY).unique()) < _MANY
 
 
 def typed_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:

@@ -1,0 +1,174 @@
+"""Loops over Python's objects that call the interpreter's C functions, at a fraction of the cost of its own loops.
+
+Objects come as their `id`, and the caller keeps them alive. These kernels hold the GIL.
+"""
+
+from typing import Any
+
+from numba import types
+
+from panewise.kernels.arrays import Bytes, Ints
+from panewise.kernels.jit import kernel_with_gil, step
+from panewise.kernels.memory import call, copy, word_at
+from panewise.kernels.scanning import intrinsic
+
+# The first places in the array of types that each kernel takes, and the kinds of value.
+TEXT, FLOAT, INTEGER, NULL, BOOLEAN, DICT = range(6)
+OTHER = 6
+
+_TYPE_AT, _FLOAT_AT = object.__basicsize__ - 8, float.__basicsize__ - 8  # each is the last member of its struct
+
+
+def _function(name: str, arguments: int, result: Any = types.int64) -> Any:
+    return types.ExternalFunction(name, result(*[types.int64] * arguments))
+
+
+_next, _call = _function("PyIter_Next", 1), _function("PyObject_CallOneArg", 2)
+_release = _function("Py_DecRef", 1, types.void)
+_error, _clear_error = _function("PyErr_Occurred", 0), _function("PyErr_Clear", 0, types.void)
+_length, _item = _function("PyList_Size", 1), _function("PyList_GetItem", 2)
+_append, _put = _function("PyList_Append", 2, types.int32), _function("PyList_SetItem", 3, types.int32)
+_value, _copy_dict = _function("PyDict_GetItem", 2), _function("PyDict_Copy", 1)
+_size = _function("PyDict_Size", 1)
+_integer, _is_true = _function("PyLong_AsLongLong", 1), _function("PyObject_IsTrue", 1, types.int32)
+_utf8 = _function("PyUnicode_AsUTF8AndSize", 2)
+
+
+@intrinsic
+def _raise_if(typing: Any, failed: Any) -> Any:
+    """Leave the kernel with the exception that the interpreter has set. A step cannot do so."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        with builder.if_then(arguments[0], likely=False):
+            context.call_conv.return_exc(builder)
+
+    return types.void(types.boolean), generate
+
+
+@step
+def _place(held: int, known: Ints) -> int:
+    """Where an object's type is among the known ones, or their number if it is not."""
+    own, place = word_at(held + _TYPE_AT), 0
+    while place < len(known) and known[place] != own:
+        place += 1
+    return place
+
+
+@kernel_with_gil
+def take(items: int, taken: int, most: Ints, other: int, known: Ints) -> None:
+    """Add the dicts of an iterator to the list `taken`, until that is `most[0]` long. Another thread may change both.
+
+    A dict is copied unless nothing else refers to it. Any other item goes to the list `other`, and is the last.
+    """
+    while _length(taken) < most[0]:
+        item = _next(items)
+        if not item:
+            _raise_if(_error() != 0)
+            return
+        is_dict = word_at(item + _TYPE_AT) == known[DICT]
+        if is_dict and word_at(item) != 1:  # the count of references comes first, or else something that is never 1
+            shared, item = item, _copy_dict(item)
+            _release(shared)
+        failed = item == 0 or _append(taken if is_dict else other, item) < 0
+        _release(item)
+        _raise_if(failed)
+        if not is_dict:
+            return
+
+
+@kernel_with_gil
+def spread(rows: int, function: int, keys: Ints, columns: Ints, other: int, known: Ints, values: Ints) -> None:
+    """Call a function on the rows of an iterator, and add what it gives under each key to that key's list.
+
+    A result must be a dict of just those keys, with values of `known` types that cannot change. Any other goes to the
+    list `other`, after its row, and is the last. `values` is room for one result's.
+    """
+    while True:
+        row = _next(rows)
+        if not row:
+            _raise_if(_error() != 0)
+            return
+        made = _call(function, row)
+        fits = made != 0 and word_at(made + _TYPE_AT) == known[DICT] and _size(made) == len(keys)
+        for index in range(len(keys)):
+            if fits:
+                values[index] = _value(made, keys[index])
+                place = _place(values[index], known) if values[index] else DICT
+                fits = place != DICT and place != len(known)
+        failed = made == 0 or (not fits and (_append(other, row) < 0 or _append(other, made) < 0))
+        for index in range(len(keys) if fits else 0):
+            failed |= _append(columns[index], values[index]) < 0
+        _release(made)
+        _release(row)
+        _raise_if(failed)
+        if not fits:
+            return
+
+
+@kernel_with_gil
+def are_dicts(rows: int, known: Ints) -> bool:
+    for index in range(_length(rows)):  # noqa: SIM110
+        if word_at(_item(rows, index) + _TYPE_AT) != known[DICT]:
+            return False
+    return True
+
+
+@kernel_with_gil
+def are_same(values: int, others: int) -> bool:
+    """Whether two lists of one length hold the very same objects."""
+    for index in range(_length(values)):  # noqa: SIM110
+        if _item(values, index) != _item(others, index):
+            return False
+    return True
+
+
+@kernel_with_gil
+def read(rows: int, key: int, known: Ints, kinds: Bytes, words: Ints, text: Bytes) -> tuple[int, int]:
+    """The kind and the bits of each item of a list, or of its value under `key`. Texts go to `text`, if they fit.
+
+    `words` is one longer, and `words[0]` is 0. If there is only text, it gets their offsets; else the values follow.
+    Returns the set of kinds seen, as bits, and the size of the texts. It gives up at the first `OTHER`.
+    """
+    seen = size = 0
+    for index in range(len(kinds)):
+        row = _item(rows, index)
+        if not row or (key and word_at(row + _TYPE_AT) != known[DICT]):
+            _clear_error()
+            return 1 << OTHER, 0
+        value, word = _value(row, key) if key else row, size
+        kind = _place(value, known) if value else NULL
+        if kind == TEXT:
+            source = _utf8(value, words.ctypes.data + 8 * (index + 1))
+            if not source:  # half of a surrogate pair
+                _clear_error()
+                return 1 << OTHER, 0
+            word = size + words[index + 1]
+            if word <= len(text):
+                copy(text.ctypes.data + size, source, word - size)
+            size = word
+        elif kind == FLOAT:
+            word = word_at(value + _FLOAT_AT)
+        elif kind == INTEGER:
+            word = _integer(value)
+            if word == -1 and _error():  # too large
+                _clear_error()
+                return 1 << OTHER, 0
+        elif kind == BOOLEAN:
+            word = _is_true(value)
+        elif kind != NULL:
+            return 1 << OTHER, 0
+        kinds[index], words[index + 1], seen = kind, word, seen | 1 << kind
+    return seen, size
+
+
+@kernel_with_gil
+def make_datetimes(micros: Ints, dates: Ints, constructor: int, zone: int, kind: int, moments: int) -> None:
+    """Fill a list with the times that are `micros` after the start of the first of `dates`, each (year, month, day)."""
+    for row in range(len(micros)):
+        seconds, micro = micros[row] // 1_000_000, micros[row] % 1_000_000
+        date, hour = dates[seconds // 86_400], seconds % 86_400 // 3600
+        moment = call(
+            constructor, (date[0], date[1], date[2], hour, seconds % 3600 // 60, seconds % 60, micro, zone, kind)
+        )
+        _raise_if(moment == 0)
+        _put(moments, row, moment)
