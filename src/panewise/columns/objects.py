@@ -20,7 +20,7 @@ MANY_OBJECTS = 512  # fewer are not worth loading a kernel for
 _TYPES = (str, float, int, NoneType, bool, dict, datetime, Decimal, date, time, timedelta, bytes, complex)
 IMMUTABLE = frozenset(_TYPES) - {dict}
 _KNOWN = frozen(np.array(list(map(id, _TYPES))))  # in the kernels' order
-_GUESSED_BYTES = 32
+_GUESSED_BYTES, _FEW_DICTS = 32, 128
 _DAY_US = 86_400_000_000
 
 
@@ -123,3 +123,15 @@ def datetimes_of(micros: Ints, zone: tzinfo | None) -> list[datetime] | None:
     made = _datetime_constructor(), id(zone), id(datetime), id(moments)
     interpreter.make_datetimes(micros - first * _DAY_US, dates, *made)
     return moments
+
+
+def dicts_from(columns: dict[str, list[Any]], count: int) -> Iterator[list[dict[str, Any]]]:
+    """Rows, a few at a time, so that they can reuse the memory of the last few."""
+    from panewise.kernels import interpreter
+
+    assert all(type(values) is list and len(values) == count for values in columns.values())
+    model, members = dict.fromkeys(columns), np.array([(id(name), id(values)) for name, values in columns.items()])
+    for start in range(0, count, _FEW_DICTS):
+        rows = [model] * min(_FEW_DICTS, count - start)
+        interpreter.make_dicts(id(model), members, start, id(rows))
+        yield rows

@@ -29,7 +29,7 @@ _error, _clear_error = _function("PyErr_Occurred", 0), _function("PyErr_Clear", 
 _length, _item = _function("PyList_Size", 1), _function("PyList_GetItem", 2)
 _append, _put = _function("PyList_Append", 2, types.int32), _function("PyList_SetItem", 3, types.int32)
 _value, _copy_dict = _function("PyDict_GetItem", 2), _function("PyDict_Copy", 1)
-_size = _function("PyDict_Size", 1)
+_size, _set = _function("PyDict_Size", 1), _function("PyDict_SetItem", 3, types.int32)
 _integer, _is_true = _function("PyLong_AsLongLong", 1), _function("PyObject_IsTrue", 1, types.int32)
 _utf8 = _function("PyUnicode_AsUTF8AndSize", 2)
 
@@ -172,3 +172,14 @@ def make_datetimes(micros: Ints, dates: Ints, constructor: int, zone: int, kind:
         )
         _raise_if(moment == 0)
         _put(moments, row, moment)
+
+
+@kernel_with_gil
+def make_dicts(model: int, members: Ints, start: int, rows: int) -> None:
+    """Fill a list with copies of a dict. `members` has each of its keys, and the list in which its values `start`."""
+    for index in range(_length(rows)):
+        row = _copy_dict(model)
+        _raise_if(row == 0)
+        _put(rows, index, row)
+        for member in range(len(members)):
+            _raise_if(_set(row, members[member, 0], _item(members[member, 1], start + index)) < 0)

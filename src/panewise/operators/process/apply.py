@@ -24,6 +24,7 @@ from panewise.windows.aggregates import Row
 from panewise.windows.state import shown_name
 
 How = Literal["map", "flat_map", "filter", "column"]
+_STEP_VALUES = 1 << 18
 _STEP_ROWS = 8192  # rows as dicts take many times their size in Arrow
 
 
@@ -48,7 +49,7 @@ class ApplyFunction(Operator):
         self._outcomes: list[Any] = []  # of a call that a short cut made before it gave up, and that is not repeated
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
-        for part in in_steps(batch, self._limits.step_rows if self._awaits else _STEP_ROWS):
+        for part in in_steps(batch, self._limits.step_rows if self._awaits else step_rows(self._input)):
             if self._how == "flat_map":
                 yield from self._flat_map(part)
                 continue
@@ -232,6 +233,11 @@ def _as_key(value: Any) -> Any:
 
 def _others(count: int, indices: Sequence[int]) -> Ints:
     return np.delete(np.arange(count), indices)
+
+
+def step_rows(schema: Schema) -> int:
+    """How many rows to turn into Python's values at a time. Each step has a fixed cost, and each value takes memory."""
+    return min(max(_STEP_VALUES // max(len(schema), 1), _STEP_ROWS // 2), 4 * _STEP_ROWS)
 
 
 def in_steps(batch: Batch, size: int) -> Iterator[Batch]:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import rows_of
 from panewise.columns.frames import batch_of_frame, is_frame
-from panewise.columns.objects import IMMUTABLE, are_same, plain_column
+from panewise.columns.objects import IMMUTABLE, MANY_OBJECTS, are_same, dicts_from, plain_column
 from panewise.columns.record_types import ROW_KINDS, is_record, record_of
 from panewise.columns.schema import Role, Schema, schema_from, schema_text
 from panewise.columns.types import is_text
@@ -46,9 +46,11 @@ def _dict_maker(width: int) -> Callable[..., Iterator[Row]]:
 
 
 def dicts_of(columns: Mapping[str, Shown], count: int) -> Iterator[Row]:
-    """Each is made only when it is taken, so that it can reuse the memory of the last."""
+    """They are made as they are taken, so that they can reuse the memory of earlier ones."""
     if not columns:
         return ({} for _ in range(count))
+    if count >= MANY_OBJECTS:
+        return chain.from_iterable(dicts_from({name: shown.values for name, shown in columns.items()}, count))
     return _dict_maker(len(columns))([shown.values for shown in columns.values()], *columns)
 
 

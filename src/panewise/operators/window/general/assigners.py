@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count, repeat
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from panewise.columns.arrays import Ints
 from panewise.operators.contract import Batch, OperatorMetrics
 from panewise.operators.gaps import gaps_ms
+from panewise.operators.window.general.keys import Keys
 from panewise.operators.window.general.scope import Scope
 from panewise.operators.window.general.timers import compact
 from panewise.operators.window.general.window import ENDLESS, OpenWindow
@@ -79,7 +80,7 @@ class GridAssigner(Assigner):
             columns = (*self._grid.bounds(numbers), closing, closing + self._lateness_ms)
             self._bounds = dict(zip(needed, zip(*(column.tolist() for column in columns), strict=True), strict=True))
 
-    def gather(self, batch: Batch, keys: list[Any]) -> tuple[Ints, list[tuple[OpenWindow, int, int]]] | None:
+    def gather(self, batch: Batch, keys: Keys) -> tuple[Ints, list[tuple[OpenWindow, int, int]]] | None:
         """Open the rows' windows all at once; or give None, unless each row has windows and is in time for them all.
 
         Gives the rows' indices, window by window. Then for each window: itself, how many of those are its own, and
@@ -89,21 +90,25 @@ class GridAssigner(Assigner):
         counts, watermarks = lasts - firsts + 1, np.maximum(batch.row_watermarks, self.scope.watermark_ms)
         if (counts < 1).any() or (self._grid.closing_times(firsts) <= watermarks).any():
             return None
-        distinct = list(dict.fromkeys(keys))
-        codes = np.fromiter(map(dict(zip(distinct, count())).__getitem__, keys), np.int64, len(keys))
-        rows = np.arange(len(keys)).repeat(counts)
+        if (codes := keys.codes(batch.rows)) is None:
+            return None
+        rows = np.arange(len(batch)).repeat(counts)
         ranks = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
-        needed, places = np.unique(firsts[rows] + ranks, return_inverse=True)
+        numbers, low, high = firsts[rows] + ranks, int(firsts.min()), int(lasts.max())
+        are_close = high - low < len(batch) // 64
+        needed, places = (
+            (np.arange(low, high + 1), numbers - low) if are_close else np.unique(numbers, return_inverse=True)
+        )
         self._learn_bounds(needed.tolist())
-        cells = places * len(distinct) + codes[rows]
+        cells = places * (codes.max() + 1) + codes[rows]
         order = np.argsort(cells.astype(np.min_scalar_type(cells.max())), kind="stable")
         starts = np.flatnonzero(np.diff(cells[order], prepend=-1))
         sizes, leading = np.diff(starts, append=len(order)), np.add.reduceat(ranks[order] == 0, starts, dtype=np.int64)
         heads = np.sort(order[starts])  # windows that end together fire in the order in which they opened
         opened = {
-            head: self.place(keys[row], 0, (number, number))[0]
-            for head, row, number in zip(
-                heads.tolist(), rows[heads].tolist(), needed[places[heads]].tolist(), strict=True
+            head: self.place(key, 0, (number, number))[0]
+            for head, key, number in zip(
+                heads.tolist(), keys.at(batch.rows, rows[heads]), needed[places[heads]].tolist(), strict=True
             )
         }
         windows = map(opened.__getitem__, order[starts].tolist())

@@ -5,8 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from panewise.columns.arrays import Ints, column_of
 from panewise.columns.schema import Schema
 from panewise.operators.process.values import canonical, thawed, typed_column, values_from
+from panewise.state import keys as numbered
+from panewise.state.encoding import is_flat
 
 
 class Keys:
@@ -24,6 +27,15 @@ class Keys:
         if len(parts) == 1:
             return parts[0]
         return list(zip(*parts, strict=True)) if parts else [None] * count
+
+    def at(self, rows: pa.RecordBatch, indices: Ints) -> list[Any]:
+        return self.read([rows.column(field.name).take(column_of(indices)) for field in self.fields], len(indices))
+
+    def codes(self, rows: pa.RecordBatch) -> Ints | None:
+        """A small number for each row that is the same for the same key, unless keys are nested."""
+        if not all(is_flat(field.type) for field in self.fields):
+            return None
+        return numbered.Keys(self.fields).numbers([rows.column(field.name) for field in self.fields], len(rows))
 
     def columns(self, keys: Sequence[Any]) -> list[pa.Array]:
         columns = []

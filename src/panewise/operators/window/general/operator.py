@@ -18,10 +18,10 @@ from panewise.errors import FunctionError, InputError, RowFailure, UsageError
 from panewise.operators.contract import Answer as Asked
 from panewise.operators.contract import Batch, Operator, OperatorMetrics, Snapshot
 from panewise.operators.overflow import FunctionCause, Overflow
-from panewise.operators.process.apply import in_steps
+from panewise.operators.process.apply import in_steps, step_rows
 from panewise.operators.process.rows import any_rows, row_copier, rows_from
 from panewise.operators.window.general.assigners import Assigner, GlobalAssigner, GridAssigner, SessionAssigner
-from panewise.operators.window.general.contents import contents_for
+from panewise.operators.window.general.contents import Buffered, contents_for
 from panewise.operators.window.general.keys import Keys
 from panewise.operators.window.general.results import Results
 from panewise.operators.window.general.scope import Scope, Stored
@@ -36,8 +36,8 @@ from panewise.windows.state import shown_name
 from panewise.windows.triggers import FIRE, FIRE_AND_PURGE, PURGE, Answer, Trigger
 from panewise.windows.windowing import EARLY, LATE, ON_TIME, Windowing
 
-_STEP_ROWS = 8192  # rows turned into Python values at a time, and about the most results in a batch
-_STEP_WINDOWS = 1 << 16  # how many windows those rows may open
+_STEP_ROWS = 8192  # about the most results in a batch
+_STEP_WINDOWS = 1 << 16  # how many windows the rows of one step may open
 _MANY_ROWS = 128
 _FIRING = (FIRE, FIRE_AND_PURGE)
 _WINDOW_BYTES, _VALUE_BYTES = 800, 100
@@ -75,7 +75,10 @@ class GeneralWindows(Operator):
         self._by_count = isinstance(windowing.kind, Count) and not windowing.trigger
         self._arrivals = self._open_rows = 0
         self._overlap = math.ceil(windowing.kind.overlap) if isinstance(windowing.kind, Aligned) else 1
-        self._step_rows = min(_STEP_ROWS, max(_STEP_WINDOWS // self._overlap, 1))
+        most_rows = (
+            _STEP_ROWS if isinstance(self._contents, Buffered) else step_rows(input)
+        )  # kept rows leave the cache
+        self._step_rows = min(most_rows, max(_STEP_WINDOWS // self._overlap, 1))
         self._gathers = type(self._trigger) is triggers.EventTime and evictor is None
 
     def _aggregate_of(self, window: OpenWindow) -> Row | None:
@@ -115,8 +118,7 @@ class GeneralWindows(Operator):
     def _take_together(self, batch: Batch) -> Iterator[Batch]:
         """Give each window its rows at once. As all are on time, no firing in between could tell the difference."""
         scope, contents = self._scope, self._contents
-        keys = self._keys.read([batch.rows.column(field.name) for field in self._keys.fields], len(batch))
-        if not isinstance(self._assigner, GridAssigner) or not (gathered := self._assigner.gather(batch, keys)):
+        if not isinstance(self._assigner, GridAssigner) or not (gathered := self._assigner.gather(batch, self._keys)):
             yield from self._take_rows(batch)
             return
         arrivals = range(self._arrivals, self._arrivals + len(batch))
@@ -129,7 +131,7 @@ class GeneralWindows(Operator):
         self._open_rows += len(batch)
         self._metrics.accepted += len(batch)
         for index, failure in sorted(failures.items()):
-            key, time_ms = keys[index], int(batch.times[index])
+            (key,), time_ms = self._keys.at(batch.rows, np.array([index])), int(batch.times[index])
             self._reject_row(batch, index, failure, self._assigner.first_window(key, time_ms))
         watermarks = batch.row_watermarks
         while (due_ms := scope.timers.first_ms()) is not None and max(due_ms, scope.watermark_ms + 1) <= watermarks[-1]:
