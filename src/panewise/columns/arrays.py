@@ -19,7 +19,7 @@ from panewise.kernels.arrays import Floats as Floats
 from panewise.kernels.arrays import Ints as Ints
 
 _Array = TypeVar("_Array", bound=AnyArray)
-_SHARED_ROWS = 1 << 17
+_SHARED_ROWS = 1 << 19
 _ZEROS = partial(np.zeros, dtype=np.int64)
 _OFFSET_BYTES = {pa.string().id: 4, pa.binary().id: 4, pa.large_string().id: 8, pa.large_binary().id: 8}
 

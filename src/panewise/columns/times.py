@@ -123,6 +123,8 @@ def millis_of(column: pa.Array) -> Ints:
 
 
 def is_possible(times_ms: Ints) -> bool:
+    if len(times_ms) > 1 and times_ms.view(np.uint64).max() < _POSSIBLE_S[1] * 1000:  # one pass, unless before 1970
+        return True
     low, high = extremes(times_ms) if len(times_ms) else (0, 0)
     return bool(_POSSIBLE_S[0] * 1000 <= low and high < _POSSIBLE_S[1] * 1000)
 

@@ -16,6 +16,7 @@ from panewise.columns.readers.declared import DeclaredReader
 from panewise.columns.readers.inferred import Inference
 from panewise.columns.required import RequiredColumns
 from panewise.columns.schema import Field, Schema
+from panewise.columns.types import TEXT
 from panewise.columns.values import SURPLUS, batch_of
 from panewise.connectors.widening_rows import first_widening, part_of
 from panewise.errors import InputError, UnknownColumn
@@ -56,6 +57,7 @@ class Decoder:
             scouting=scouting,
         )
         self._may_look_ahead = self._source.in_files and self._declared is None
+        self._passed_over: set[str] = set()
         self._nulls_bad = reading.nulls_bad
         self._with_nulled = set[str]()  # the columns of which that has been said
         self._readers: dict[str, Reader] = {}
@@ -137,9 +139,9 @@ class Decoder:
                 return
             for undo in marks:
                 undo()
-            self._names, self._order = names, []
+            settled, self._names, self._order = self._names, names, []
             if looks_ahead:
-                self._look_ahead()
+                self._look_ahead({name for name, column in zip(settled, columns, strict=True) if column.type == TEXT})
                 prepared = self.prepare(replace(prepared.raw_chunk, parse=partial(replace, prepared.parsed)))
                 continue
             readers = {name: reader for name in prepared.drafts if (reader := self._reader(name))}
@@ -162,10 +164,14 @@ class Decoder:
             return False
         return any(reader.has_respelled for reader in list(self._readers.values()))
 
-    def _look_ahead(self) -> None:
-        """Give the columns that are passed on the types that they have after the input's first rows."""
+    def _look_ahead(self, texts: set[str]) -> None:
+        """Give the columns that are passed on the types that they have after the input's first rows.
+
+        `texts` are known to be text already.
+        """
         self._may_look_ahead = False
         scout = Decoder(self._scan, self._required, scouting=True)
+        scout._passed_over = texts
         with suppress(InputError):  # reading it in earnest will say so
             for raw_chunk in self._source.read(self._required, None, Control()):
                 parsed = raw_chunk.parse() if raw_chunk.parse else _NO_ROWS
@@ -263,7 +269,11 @@ class Decoder:
         if name in self._readers:
             return self._readers[name]
         use = self._required.hint_for(name, beside or self._names)
-        if use is None or (self._declared is not None and name not in self._declared.names):
+        if (
+            use is None
+            or name in self._passed_over
+            or (self._declared is not None and name not in self._declared.names)
+        ):
             return None
         if self._declared is not None:
             return self._readers.setdefault(

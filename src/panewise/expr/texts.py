@@ -16,7 +16,6 @@ from panewise.columns.arrays import (
     column_of,
     frozen,
     true_of,
-    valid_of,
 )
 from panewise.expr.datatypes import TEXT
 from panewise.expr.tree import operands
@@ -73,18 +72,6 @@ def cut(data: Bytes, starts: Ints, stops: Ints, valid: Bools | None) -> Vector:
     into = np.empty(offsets[-1] + SHORT, np.uint8)
     gather(data, ints(starts), frozen(offsets), into)
     return from_arrow(binary_column(offsets, into, TEXT, valid), TEXT)
-
-
-def picked(texts: pa.Array, rows: Ints) -> pa.Array:
-    """Some rows of a text column, each named once. For many rows it is three times as fast as Arrow's `take`."""
-    from panewise.kernels.text import SHORT, pick
-
-    offsets, data = bytes_of(texts)
-    new_offsets, into = np.empty(len(rows) + 1, np.int64), np.empty(offsets[-1] - offsets[0] + SHORT, np.uint8)
-    pick(offsets, data, frozen(rows), new_offsets, into)
-    return binary_column(
-        new_offsets, into[: new_offsets[-1]], TEXT, valid_of(texts)[rows] if texts.null_count else None
-    )
 
 
 def sliced(texts: Vector, skipped: AnyArray, counts: AnyArray, valid: Bools | None) -> Vector:

@@ -67,11 +67,12 @@ def gather(data: Bytes, starts: Ints, offsets: Ints, into: Bytes) -> None:
 
 @kernel
 def pick(offsets: Ints, data: Bytes, rows: Ints, new_offsets: Ints, into: Bytes) -> None:
-    """Copy the values of some rows, each named once."""
+    """Copy the values of some rows, as far as they fit with `SHORT` bytes to spare. The offsets go on regardless."""
     new_offsets[0] = put = 0
     for index in range(len(rows)):
         at, end = offsets[np.uint64(rows[index])], offsets[np.uint64(rows[index] + 1)]
-        _copy(data, at, end - at, into, put)
+        if put + end - at + SHORT <= len(into):
+            _copy(data, at, end - at, into, put)
         put += end - at
         new_offsets[index + 1] = put
 

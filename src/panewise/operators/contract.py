@@ -15,6 +15,7 @@ from panewise.columns.arrays import Bools, Ints, column_of, frozen
 from panewise.columns.changes import INSERT, OP_FIELD, spelled, with_ops
 from panewise.columns.required import EVERYTHING, RequiredColumns
 from panewise.columns.schema import Schema, is_derived
+from panewise.columns.taking import rows_at
 from panewise.columns.values import plain
 from panewise.errors import RowFailure
 from panewise.windows.grid import FOREVER, NEVER
@@ -79,7 +80,7 @@ class Batch:
         """The rows at `indices`; or `rows`, which were made from those."""
         return replace(
             self,
-            rows=self.rows.take(column_of(indices)) if rows is None else rows,
+            rows=rows_at(self.rows, indices) if rows is None else rows,
             times=self.times.take(indices),
             row_watermarks=self.row_watermarks.take(indices),
             ids=self.ids_of(indices),

@@ -11,16 +11,15 @@ from panewise.columns.arrays import Ints, column_of, empty_rows
 from panewise.columns.schema import Field, Role, Schema, unused
 from panewise.columns.scope import Scope
 from panewise.columns.single_rows import CLASSES, Values
+from panewise.columns.taking import values_at
 from panewise.columns.types import TEXT
 from panewise.errors import InputError
 from panewise.expr.evaluator import holds
 from panewise.expr.expression import Expression, bind_condition
 from panewise.expr.parallel import ParallelEvaluator
-from panewise.expr.texts import picked
 from panewise.expr.tree import ColumnRef, Expr
 from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorContext, RowTaker
 
-_MANY_ROWS = 4096
 _EXPLAINED = 64  # failed rows of a batch whose rejects give the cause
 
 
@@ -174,8 +173,8 @@ class ComputeOperator(Operator):
             values = rows.column(index)
             if kept is None:
                 return values
-            if values.type == TEXT and len(kept) > max(_MANY_ROWS, len(values) // 4):
-                return picked(values, kept)
+            if values.type == TEXT:
+                return values_at(values, kept)
             return pc.take(values, indices, boundscheck=False)
 
         return pa.RecordBatch.from_arrays(list(map(column, self._projection.sources)), schema=self._schema)

@@ -228,8 +228,8 @@ class Watermarks(Operator):
             self._greatest[partition] = max(earlier, times.item())
             return np.array([self._watermark])
         greatest = np.empty(len(times) + 1, np.int64)
-        greatest[0], greatest[1:] = earlier, times
-        np.maximum.accumulate(greatest, out=greatest)
+        np.maximum.accumulate(times, out=greatest[1:])
+        greatest[: 1 + greatest[1:].searchsorted(earlier)] = earlier
         self._greatest[partition] = int(greatest[-1])
         row_watermarks = greatest[:-1]
         if others < FOREVER:

@@ -23,6 +23,7 @@ from panewise.runtime.endpoints import Branch, OutputState, Result, SourceState
 from panewise.runtime.meter import Meter
 from panewise.runtime.metered_runner import MeteredRunner
 from panewise.runtime.rejects import Reject, Rejects
+from panewise.runtime.resources import chunk_scale
 from panewise.runtime.row_counts import RowCounts, of_streams
 from panewise.runtime.runner import NO_COLUMNS, OperatorRunner, Restated
 from panewise.runtime.saved_job import SavedJob
@@ -50,7 +51,7 @@ class Dataflow:
         self.plan, self.meter = plan, Meter()
         self._runner = partial(MeteredRunner, self.meter) if metered else OperatorRunner
         self.notices = Notices(settings.notice)
-        self.control = Control(notice=self.notices)
+        self.control = Control(notice=self.notices, scale=chunk_scale(settings.threads, settings.memory))
         self.rejects = Rejects(settings.rejects, self.notices, settings.checkpoint, settings.rejects_size)
         self._counts = RowCounts(plan, self.rejects, self.notices, rejects_errors=settings.on_error == "reject")
         self.sources = [SourceState(step, plan, self._counts.metrics_for) for step in plan.sources]

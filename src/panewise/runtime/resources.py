@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-_AMPLE_MEMORY, _LARGE_BLOCK = 1 << 30, 16 << 20
+_MOST_SCALE = 3  # a chunk stays below the longest record
+_AMPLE_MEMORY, _LARGE_BLOCK = 1 << 30, 31 << 20
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -30,6 +31,11 @@ def usable_memory(root: Path = Path("/")) -> int:
     for group in _cgroups(root, "memory"):
         limits += _numbers(group / "memory.max", group / "memory.high", group / "memory.limit_in_bytes")
     return min(limits)
+
+
+def chunk_scale(threads: int, budget: int) -> int:
+    """What a chunk costs the driver, and each shard, hardly depends on its size. So more threads take larger ones."""
+    return min(max(min(threads // 2, budget // _AMPLE_MEMORY), 1), _MOST_SCALE)
 
 
 def keep_freed_memory(budget: int) -> None:

@@ -40,6 +40,7 @@ class Draft:
     numbers: "Numbers | None" = None
     times: time.Times | None = None
     split: tuple[pa.Array, Bools] | None = None  # as objects or arrays, and the rows that hold something else
+    filled: Bools | None = None  # which texts are not empty, if that has been worked out
     numerals: Bools | None = None  # which values were numbers in JSON, rather than strings
 
 

@@ -38,11 +38,11 @@ class KeyReader(ValueReader):
         self.learnt.setdefault("by spelling", self._kind in (pa.null(), TEXT))
 
     def draft(self, field: pa.Field, column: pa.Array) -> Draft:
-        if written(field) != BARE or not self.learnt["by spelling"]:
+        if written(field) != BARE or self._kind == TEXT or not self.learnt["by spelling"]:
             return super().draft(field, column)
         from panewise.columns.numbers import plain_numbers
 
-        return Draft(field, column, None if self._kind == TEXT else plain_numbers(column))
+        return Draft(field, column, plain_numbers(column))
 
     def settle(self, draft: Draft, findings: Findings) -> pa.Array:
         if has_objects(draft.field):
@@ -62,7 +62,7 @@ class KeyReader(ValueReader):
             return super()._from_text(draft, mark, findings)
         if mark == BARE and self._kind != TEXT and (values := self._printing_back(draft)) is not None:
             return values
-        return self._as_text(draft.column, mark)
+        return self._as_text(draft, mark)
 
     def _printing_back(self, draft: Draft) -> pa.Array | None:
         from panewise.columns.numbers import bits, plain_numbers

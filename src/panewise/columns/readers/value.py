@@ -102,6 +102,8 @@ class ValueReader(Reader):
         draft = Draft(field, natural(column))
         if written(field) == MIXED and self._nests and _shape(self._kind) is dict:
             draft.split = _split(draft, dict)
+        if self._kind == TEXT and written(field) == BARE and draft.column.type == TEXT:
+            draft.filled = _filled(draft.column)
         if draft.column.type != TEXT or written(field) == MIXED or self._use == TypeHint.TEXT or self._kind == TEXT:
             return draft
         if self._use == TypeHint.NUMBER or written(field) == BARE:
@@ -257,16 +259,15 @@ class ValueReader(Reader):
                 # Until a number has been seen, NA may be Namibia.
                 if numbers.type != _NULL or self._kind != _NULL or use == TypeHint.ORDER or self._inference.scouting:
                     return numbers
-        return self._as_text(column, mark)
+        return self._as_text(draft, mark)
 
-    def _as_text(self, column: pa.Array, mark: bytes | None) -> pa.Array:
-        use = self._use
+    def _as_text(self, draft: Draft, mark: bytes | None) -> pa.Array:
+        column, use = draft.column, self._use
         if use == TypeHint.VALUE and mark and self._kind == _NULL and column.null_count < len(column):
             self.learnt["mostly numbers"] = self._are_mostly_numbers(column)
         if mark != BARE:
             return column
-        offsets, _ = bytes_of(column)
-        filled = offsets[1:] != offsets[:-1]
+        filled = _filled(column) if draft.filled is None else draft.filled
         return with_nulls(column, filled) if filled.any() or use == TypeHint.TEXT else pa.nulls(len(column))
 
     def _widened(self, draft: Draft, column: pa.Array, findings: Findings) -> pa.Array:
@@ -392,3 +393,9 @@ def _flags_in(texts: pa.Array) -> tuple[pa.Array, Bools]:
     found = pc.index_in(texts, value_set=_FLAGS)
     indices, known = values_of(found, np.int32), valid_of(found)
     return column_of(indices < len(_TRUE), valid=known & (indices < len(_FLAGS) - 1)), valid_of(texts) & ~known
+
+
+def _filled(texts: pa.Array) -> Bools:
+    offsets, _ = bytes_of(texts)
+    filled: Bools = offsets[1:] != offsets[:-1]
+    return filled

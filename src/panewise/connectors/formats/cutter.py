@@ -49,8 +49,15 @@ class Cutter:
     """Takes blocks of at most a few times `BLOCK` bytes. `place()` says how far its chunks have got."""
 
     def __init__(
-        self, format: Format, name: str, required: RequiredColumns, notice: Callable[[str], None], place: Any = None
+        self,
+        format: Format,
+        name: str,
+        required: RequiredColumns,
+        notice: Callable[[str], None],
+        place: Any = None,
+        scale: int = 1,
     ) -> None:
+        self._most_lines = _MOST_LINES * scale
         self._name, self._required, self._notice = name, required, notice
         self.offset: int = place[0] if place else 0
         self._line: int = place[1] if place else 0
@@ -157,7 +164,7 @@ class Cutter:
 
     def _chunks(self, data: bytes, size: int) -> Iterator[Parse]:
         lines = count_lines(data, size)
-        if lines > _MOST_LINES and (half := self._format.cut(data[: size // 2])):
+        if lines > self._most_lines and (half := self._format.cut(data[: size // 2])):
             yield from self._chunks(data[:half], half)
             yield from self._chunks(data[half:size], size - half)
             return

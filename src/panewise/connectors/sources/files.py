@@ -89,7 +89,8 @@ def read_file(
 
     `end` is where a split ends: a row of a Parquet file, or a byte of a plain one. With `head`, chunks are small.
     """
-    for parse, after, share in _pieces(path, options, required, place, control, end, _HEAD if head else cutting.BLOCK):
+    most = _HEAD if head else cutting.BLOCK * control.scale
+    for parse, after, share in _pieces(path, options, required, place, control, end, most):
         yield with_folders(parse, path, options, required), after, share
 
 
@@ -107,7 +108,9 @@ def _pieces(
 
             yield from read_avro(path, required, options.of_format.get("declared"), place or 0)
             return
-        cutter = Cutter(options.records(format_of(path), live=False), path, required, control.notice, place)
+        cutter = Cutter(
+            options.records(format_of(path), live=False), path, required, control.notice, place, control.scale
+        )
         with open(path, "rb", buffering=0) as file:
             size, codec = max(os.fstat(file.fileno()).st_size, 1), codec_of(path)
             skip = cutter.offset if codec or options.encoding else cutter.offset - file.seek(cutter.offset)

@@ -31,7 +31,7 @@ class ReadAhead:
 
     def __init__(self, flow: Dataflow, threads: int, control: Control) -> None:
         self._flow = flow
-        self._control = Control(notice=control.notice)
+        self._control = Control(notice=control.notice, scale=control.scale)
         self._ahead = min(threads, _MOST_PARSERS) + 2
         self._pool = ThreadPoolExecutor(min(max(threads - 1, 1), _MOST_PARSERS), "panewise-parse")
         self._unparsed: deque[Arrival] = deque()

@@ -9,6 +9,7 @@ from panewise.plan.endpoints import Control
 from panewise.plan.node import Node, is_live
 from panewise.planner.binder import BoundStep
 from panewise.planner.ordering import may_give_late_rows, must_keep_order
+from panewise.planner.partial_top import partial_tops
 from panewise.planner.physical import PhysicalPlan, exchanges
 from panewise.runtime.runner import Builder
 from panewise.runtime.settings import Settings
@@ -41,6 +42,7 @@ def builder(plan: PhysicalPlan, settings: Settings, control: Control, tables: Ma
     """How to build a plan's operators so that they keep to the settings."""
     keyed = [node for node in plan.steps if exchanges(node)]
     ordered, judged = must_keep_order(plan.steps), may_give_late_rows(plan.steps)
+    tops = partial_tops(plan.steps)
     limit = _budget(settings) // _PEAK_TO_STATE // max(len(keyed), 1)
     threads = min(settings.threads // 2, _MOST_THREADS)  # the other half parse and write
 
@@ -59,7 +61,7 @@ def builder(plan: PhysicalPlan, settings: Settings, control: Control, tables: Ma
         if node not in keyed or not (groups := Groups(step)).can_split:
             return make(metrics)
         if threads > 1 and node.is_built_in and node not in ordered:
-            make = partial(Parallel, make, groups, threads)
+            make = partial(Parallel, make, groups, threads, tops.get(node))
         return Spilling(make, groups, step.inputs, limit, metrics, ordered=node in ordered or node in judged)
 
     return build

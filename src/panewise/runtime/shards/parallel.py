@@ -9,8 +9,10 @@ from itertools import pairwise, zip_longest
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, column_of
+from panewise.columns.arrays import Ints
+from panewise.columns.taking import rows_at
 from panewise.operators.contract import Batch, Operator, OperatorMetrics, Original, RowTaker, Snapshot, earliest
+from panewise.planner.partial_top import PartialTop
 from panewise.runtime.runner import COUNTS
 from panewise.runtime.shards.groups import ALL_GROUPS, Groups, Maker, assembled, divided, restored, united
 from panewise.windows.grid import FOREVER, NEVER
@@ -22,7 +24,10 @@ _LONG_RUN = 512
 
 
 class Parallel(Operator):
-    def __init__(self, make: Maker, groups: Groups, threads: int, metrics: OperatorMetrics) -> None:
+    def __init__(
+        self, make: Maker, groups: Groups, threads: int, top: PartialTop | None, metrics: OperatorMetrics
+    ) -> None:
+        self._top = top
         self._make, self._groups, self._ranges, self._metrics = make, groups, divided(ALL_GROUPS, threads), metrics
         self._shards = [make(metrics)]
         self._all_metrics: list[OperatorMetrics] = []
@@ -67,7 +72,8 @@ class Parallel(Operator):
 
         def run(index: int) -> Iterator[Batch]:
             own = batch.take(np.concatenate([share.result()[index] for share in shares]))
-            yield from self._shards[index].process(own, side)
+            results = self._shards[index].process(own, side)
+            yield from map(self._top.pruned, results) if self._top else results
 
         running = dict.fromkeys(map(run, range(len(self._shards))), self._watermark)
         held: list[Batch] = []
@@ -187,5 +193,5 @@ def _picked(rows: pa.RecordBatch, indices: Ints) -> pa.RecordBatch:
     """A window's results lie together, and copying such runs whole is far quicker."""
     edges = [0, *(np.flatnonzero(np.diff(indices) != 1) + 1).tolist(), len(indices)]
     if len(edges) * _LONG_RUN > len(indices):
-        return rows.take(column_of(indices))
+        return rows_at(rows, indices)
     return pa.concat_batches([rows.slice(indices[start], stop - start) for start, stop in pairwise(edges)])

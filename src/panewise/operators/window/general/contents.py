@@ -7,8 +7,9 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any
 
-from panewise.columns.arrays import Ints, column_of
+from panewise.columns.arrays import Ints
 from panewise.columns.schema import Schema
+from panewise.columns.taking import rows_at
 from panewise.errors import FunctionError
 from panewise.operators.contract import Batch
 from panewise.operators.process.rows import dicts_of, is_shown_as_stored, row_copier, rows_from, shown_columns
@@ -121,7 +122,7 @@ class Reduced(Running):
 
     def items_at(self, batch: Batch, arrivals: range, indices: Ints) -> Iterator[Any]:
         """Rows for `Reduction.extend`: each window's own, made only as the function takes them."""
-        return dicts_of(shown_columns(batch.rows.take(column_of(indices)), self._schema), len(indices))
+        return dicts_of(shown_columns(rows_at(batch.rows, indices), self._schema), len(indices))
 
 
 class Buffered(Contents):

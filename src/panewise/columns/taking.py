@@ -1,0 +1,32 @@
+"""Rows by their indices."""
+
+import numpy as np
+import pyarrow as pa
+
+from panewise.columns.arrays import Ints, binary_column, bytes_of, column_of, frozen, valid_of
+from panewise.columns.types import TEXT
+
+_MANY_ROWS = 4096
+
+
+def values_at(column: pa.Array, indices: Ints) -> pa.Array:
+    """For many rows of text, it is three times as fast as Arrow's `take`. The indices are known to be in range."""
+    if column.type != TEXT or len(indices) <= _MANY_ROWS:
+        return column.take(column_of(indices))
+    from panewise.kernels.text import SHORT, pick
+
+    (offsets, data), new_offsets = bytes_of(column), np.empty(len(indices) + 1, np.int64)
+    size = int(offsets[-1] - offsets[0]) * len(indices) // len(column) * 9 // 8
+    while True:  # a second round only if the guess at the size was too low
+        into = np.empty(size + SHORT, np.uint8)
+        pick(offsets, data, frozen(indices.astype(np.int64, copy=False)), new_offsets, into)
+        if new_offsets[-1] <= size:
+            valid = valid_of(column)[indices] if column.null_count else None
+            return binary_column(new_offsets, into[: new_offsets[-1]], TEXT, valid)
+        size = int(new_offsets[-1])
+
+
+def rows_at(rows: pa.RecordBatch, indices: Ints) -> pa.RecordBatch:
+    if len(indices) <= _MANY_ROWS or TEXT not in rows.schema.types:
+        return rows.take(column_of(indices))
+    return pa.RecordBatch.from_arrays([values_at(column, indices) for column in rows.columns], schema=rows.schema)
