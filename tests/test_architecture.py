@@ -6,7 +6,7 @@ from pathlib import Path
 import panewise
 
 ORDER = """cli api dashboard sql engines runtime connectors planner plan operators state expr windows columns kernels
-    disk notices errors"""
+    disk notices errors immutable"""
 
 
 def test_a_folder_imports_only_those_below_it():

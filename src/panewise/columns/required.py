@@ -1,10 +1,12 @@
 """What a job needs of an input's columns, which decides how untyped text is read."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import IntEnum
 from functools import cached_property, reduce
 from typing import NamedTuple
+
+from panewise.immutable import immutable
 
 
 class TypeHint(IntEnum):
@@ -42,7 +44,7 @@ class ColumnName(NamedTuple):
     qualifier: str | None = None  # the case-folded alias of one of a join's tables
 
 
-@dataclass(frozen=True)
+@immutable
 class RequiredColumns:
     """The columns that a step and everything after it read."""
 

@@ -2,13 +2,14 @@
 
 import base64
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 
 import pyarrow as pa
 
 from panewise.errors import UnknownColumn, UsageError
+from panewise.immutable import immutable
 
 
 class Role(Enum):
@@ -25,7 +26,7 @@ class Role(Enum):
     HIDDEN = auto()  # computed only to feed a later step, and in no result
 
 
-@dataclass(frozen=True)
+@immutable
 class Field:
     """A column of a bound plan."""
 
@@ -54,7 +55,7 @@ class Field:
         return pa.field(self.name, self.type)
 
 
-@dataclass(frozen=True)
+@immutable
 class Schema:
     """The columns of a step's rows."""
 

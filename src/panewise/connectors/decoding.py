@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from panewise.columns.types import TEXT
 from panewise.columns.values import SURPLUS, batch_of
 from panewise.connectors.widening_rows import first_widening, part_of
 from panewise.errors import InputError, UnknownColumn
+from panewise.immutable import immutable
 from panewise.operators.contract import Batch, OperatorMetrics, Original
 from panewise.plan.endpoints import Broken, Control, Parsed, RawChunk
 from panewise.plan.node import Scan
@@ -29,7 +30,7 @@ LOOK_AHEAD_ROWS = 1_000_000
 _NO_ROWS = Parsed(batch_of([], 0), lambda indices: [])
 
 
-@dataclass(frozen=True)
+@immutable
 class Prepared:
     raw_chunk: RawChunk
     parsed: Parsed

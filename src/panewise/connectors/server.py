@@ -4,11 +4,12 @@ import random
 import re
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from panewise.errors import SECRET, InputError, OutputError, UsageError, did_you_mean
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Control
 
 _Outcome = TypeVar("_Outcome")
@@ -18,7 +19,7 @@ _HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d{1,5})?"
 _FIRST_WAIT_S, _LONGEST_WAIT_S, _NOTICE_EVERY_S = 0.1, 5.0, 60.0
 
 
-@dataclass(frozen=True)
+@immutable
 class Address:
     """A server's URL, taken apart. Neither `str` nor `repr` shows who logs in, or how."""
 

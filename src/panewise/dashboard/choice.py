@@ -1,13 +1,14 @@
 """What a viewer has asked to see. The page keeps the same parameters in its address."""
 
-from dataclasses import dataclass
 from urllib.parse import parse_qsl
+
+from panewise.immutable import immutable
 
 MOST_PINS = 24
 MOST_MORE = 3
 
 
-@dataclass(frozen=True)
+@immutable
 class Choice:
     output: int = 0
     find: str = ""

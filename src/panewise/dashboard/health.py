@@ -2,10 +2,10 @@
 
 import time
 from collections import deque
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from panewise.immutable import immutable
 from panewise.planner.physical import PhysicalPlan
 from panewise.runtime.meter import CHECKPOINT, IDLE, OTHER
 from panewise.runtime.status import Status, Summary
@@ -16,7 +16,7 @@ _RECENT = 5  # rates and shares are of the time since so many readings ago
 _FEW_ROWS = 10  # after a row that could be used, fewer rejects in a row are no reason for silence
 
 
-@dataclass(frozen=True)
+@immutable
 class _Reading:
     at: float
     read: int  # in this run

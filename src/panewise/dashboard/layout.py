@@ -5,7 +5,7 @@ that is computed from keys still tells them apart, and a ranking has places even
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from panewise.columns.scope import Scope
 from panewise.columns.zones import DAY_MS
 from panewise.expr.evaluator import evaluate
 from panewise.expr.expression import Expression, bind_condition
+from panewise.immutable import immutable
 from panewise.operators.rank.sorting import SortKey
 from panewise.plan.apply import Apply
 from panewise.plan.assign import Assign, Regroup, Whole
@@ -36,7 +37,7 @@ from panewise.windows.windowing import END, START, TIME
 _MOST_PLACES = 100_000
 
 
-@dataclass(frozen=True)
+@immutable
 class Ranking:
     within: tuple[str, ...]  # the columns whose values have a ranking each, besides the window
     by: str | None
@@ -46,7 +47,7 @@ class Ranking:
     places: tuple[int, ...] | None  # those of a ranking's rows, from its best; None if only `rank` could tell
 
 
-@dataclass(frozen=True)
+@immutable
 class Layout:
     title: str = "rows"
     keys: tuple[str, ...] = ()

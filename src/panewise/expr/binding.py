@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from typing import Literal
 
@@ -22,6 +22,7 @@ from panewise.expr.strays import failing_with, suspects, unfit
 from panewise.expr.terms import GROUP_WINDOWS, PYTHON, PYTHON_AGGREGATE, SPARK_WINDOWS, Term
 from panewise.expr.tree import Expr, constant, null
 from panewise.expr.vectors import from_arrow
+from panewise.immutable import immutable
 
 _LEAVES = ("COLUMN", "NUMBER", "TEXT", "BOOLEAN", "NULL", "INTERVAL", "WORD")
 _KEEP_WIDTH = ("+", "-", "*", "/", "%", "MOD", "NEGATIVE", "ABS", "COALESCE", "IFNULL", "NULLIF", "CASE", "IF")
@@ -44,7 +45,7 @@ _MISPLACED = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Dialect:
     zone: str = "UTC"
     # Which columns count as declared: all that come from DDL tables alone, counts and ranks among them; or those

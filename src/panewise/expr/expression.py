@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
 from panewise.columns.required import ITEMS, MEMBERS, ColumnName, TypeHint
@@ -17,6 +17,7 @@ from panewise.expr.functions.collections import member
 from panewise.expr.hints import argument_uses
 from panewise.expr.terms import Term
 from panewise.expr.tree import ColumnRef, Expr, null
+from panewise.immutable import immutable
 
 
 class Expression(ABC):
@@ -67,7 +68,7 @@ def reference(scope: Scope, column: Field, term: Term) -> Expr:
     )
 
 
-@dataclass(frozen=True)
+@immutable
 class Formula(Expression):
     """A term. Its types, and so its meaning, are settled when the columns are known."""
 

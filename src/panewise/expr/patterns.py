@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -14,6 +13,7 @@ from panewise.expr import clock
 from panewise.expr.terms import NOWHERE, Place
 from panewise.expr.texts import joined, named, padded
 from panewise.expr.vectors import Vector, text_constant
+from panewise.immutable import immutable
 
 DEFAULT_PATTERN = "yyyy-MM-dd HH:mm:ss"
 PLAIN_PATTERN = "y-M-d[ H:m:s[.S"  # from a bracket on, the rest may be missing
@@ -102,7 +102,7 @@ def _write(pieces: list[_Piece | str], finest_per_day: int, walls: Vector) -> Ve
     return (texts if len(days) == len(ticks) else texts.take(np.cumsum(changes) - 1)).only(walls.valid)
 
 
-@dataclass(frozen=True)
+@immutable
 class Reader:
     steps: Ints
     letters: frozenset[str]

@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from panewise.errors import SECRET, UsageError
 from panewise.expr.datatypes import DIGITS, type_name
+from panewise.immutable import immutable
 
 MAX_NESTING = 100
 PYTHON, PYTHON_AGGREGATE = "PYTHON FUNCTION", "PYTHON AGGREGATE"  # calls whose value is a user's function
@@ -65,7 +66,7 @@ class SqlType(NamedTuple):
         return type_name(self.arrow) + (f"({DIGITS[self.arrow.unit]})" if pa.types.is_timestamp(self.arrow) else "")
 
 
-@dataclass(frozen=True)
+@immutable
 class Term:
     """An expression: an operator or function, in capitals, over arguments.
 

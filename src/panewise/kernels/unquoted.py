@@ -16,10 +16,10 @@ SPARE = BLOCK + _AT_ONCE
 
 
 @kernel
-def find_fields(data: Bytes, delimiter: int, quote: int, width: int, starts: Places) -> int:
-    """Where each field starts, row after row, and then the end. `starts` has room for one row a line, and `SPARE`.
+def find_fields(data: Bytes, delimiter: int, quote: int, width: int, starts: Places, rows: Places) -> int:
+    """Where each field starts, row after row, and then the end; and the same for `rows`, of which each line is one.
 
-    Returns how many bytes end each line, or 0 if the text is not of this kind.
+    `starts` has room for `SPARE` more. Returns how many bytes end each line, or 0 if the text is not of this kind.
     """
     fields, count, quotes = len(starts) - SPARE - 1, 1, 0
     whole, starts[0] = len(data) - len(data) % BLOCK, 0
@@ -43,8 +43,10 @@ def find_fields(data: Bytes, delimiter: int, quote: int, width: int, starts: Pla
     if count != fields + 1 or starts[width] < 3:
         return 0
     ending = 1 + (data[starts[width] - 2] == _CR)
-    for first in range(0, fields, width):
-        at, end = int(starts[np.uint64(first)]), int(starts[np.uint64(first + width)]) - ending
+    rows[0] = 0
+    for row in range(1, len(rows)):
+        rows[row] = starts[np.uint64(row * width)]
+        at, end = int(rows[row - 1]), int(rows[row]) - ending
         if end <= at or data[np.uint64(end + ending - 1)] != _LF or data[np.uint64(end - 1)] == _CR:
             return 0
         if ending == 2 and data[np.uint64(end)] != _CR:

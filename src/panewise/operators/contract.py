@@ -18,6 +18,7 @@ from panewise.columns.schema import Schema, is_derived
 from panewise.columns.taking import rows_at
 from panewise.columns.values import plain
 from panewise.errors import RowFailure
+from panewise.immutable import immutable
 from panewise.windows.grid import FOREVER, NEVER
 
 if TYPE_CHECKING:
@@ -164,7 +165,7 @@ class OperatorMetrics:
         return batch.take(np.flatnonzero(~late))
 
 
-@dataclass(frozen=True)
+@immutable
 class Snapshot:
     """An operator's state, which later steps of the operator do not change.
 
@@ -177,7 +178,7 @@ class Snapshot:
     tables: dict[str, pa.Table] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@immutable
 class OperatorContext:
     """What the runtime gives an operator."""
 

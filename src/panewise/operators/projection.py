@@ -1,7 +1,7 @@
 """Filtering rows and computing columns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +18,13 @@ from panewise.expr.evaluator import holds
 from panewise.expr.expression import Expression, bind_condition
 from panewise.expr.parallel import ParallelEvaluator
 from panewise.expr.tree import ColumnRef, Expr
+from panewise.immutable import immutable
 from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorContext, RowTaker
 
 _EXPLAINED = 64  # failed rows of a batch whose rejects give the cause
 
 
-@dataclass(frozen=True)
+@immutable
 class Star:
     """All input columns, or those from one table of a join."""
 

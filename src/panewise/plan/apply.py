@@ -1,10 +1,11 @@
 """The steps that call a user's function on each row, or on each batch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from panewise.columns.required import EVERYTHING, RequiredColumns
+from panewise.immutable import immutable
 from panewise.operators.process.apply import How
 from panewise.operators.process.awaiting import Limits
 from panewise.operators.process.batches import FrameFormat
@@ -13,7 +14,7 @@ from panewise.plan.node import Changes, Node
 from panewise.windows.state import name_of
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Apply(Node):
     """Map, flat-map or filter rows, which are dicts; or add `function(row)` as the column `name`."""
 
@@ -52,7 +53,7 @@ class Apply(Node):
         return f"{action} with the Python function {name_of(self.function)}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class ApplyToBatches(Apply):
     """A map whose function takes and gives frames."""
 

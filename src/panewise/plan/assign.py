@@ -1,8 +1,9 @@
 """Steps that put rows in windows without aggregating them, and that aggregate rows already in windows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from panewise.columns.required import RequiredColumns, TypeHint
+from panewise.immutable import immutable
 from panewise.plan.endpoints import PlanProperties
 from panewise.plan.node import Changes, Node
 from panewise.plan.window import Window
@@ -11,7 +12,7 @@ from panewise.windows.periods import Period
 from panewise.windows.windowing import END, START, TIME
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Assign(Node):
     """Each row once for each of its windows, followed by START, END and TIME."""
 
@@ -55,7 +56,7 @@ class Assign(Node):
         return f"put each row in its {self.kind}{keys}" + ("" if self.keep_late else ", unless they have closed")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Whole(Node):
     """All rows of a finite input, as one window."""
 
@@ -75,7 +76,7 @@ class Whole(Node):
         return "take the whole input as one window"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class ByPeriod(Node):
     """Rows that are in windows, timed by the last window of their period."""
 
@@ -86,7 +87,7 @@ class ByPeriod(Node):
         return f"have each row wait for the end of {self.period}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Regroup(Window):
     """Aggregates rows that are in windows already.
 

@@ -1,8 +1,9 @@
 """Steps between changelogs and the other forms in which results come. The planner adds most of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from panewise.columns.required import RequiredColumns, TypeHint
+from panewise.immutable import immutable
 from panewise.plan.endpoints import PlanProperties
 from panewise.plan.node import Changes, Node, Scan, walk
 from panewise.plan.updating import Deduplicate, Keyed, Rank, every_change, for_each, keyed
@@ -12,7 +13,7 @@ from panewise.windows.kinds import Aligned, Session
 from panewise.windows.state import Ttl
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Normalize(Keyed):
     """Upserts as a changelog: each key's last row is kept, so that its retraction can repeat it."""
 
@@ -29,7 +30,7 @@ class Normalize(Keyed):
         return f"retract the row that each upsert replaces{for_each(self.keys)}{every_change(self.timed)}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Revise(Keyed):
     """The firings of a compiled window as a changelog."""
 
@@ -47,7 +48,7 @@ class Revise(Keyed):
         return "retract each result that a late one replaces"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Remember(Keyed):
     """Gives a retraction the values that its row had in the last columns, which are never computed alike twice."""
 
@@ -67,7 +68,7 @@ class Remember(Keyed):
         return f"remember {', '.join(self.volatile)} for retractions{self._lasting}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Settle(Node):
     """A changelog's rows once they are final: when their first window closes, at their time, or at the end of input."""
 
@@ -97,7 +98,7 @@ class Settle(Node):
         return f"apply the changes, and give each row that stands when {when}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class ChangingWindow(Window):
     """Overlapping windows that take changes themselves: a row is not final until the last of them has closed."""
 
@@ -112,7 +113,7 @@ class ChangingWindow(Window):
         return Changes.TAKEN
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class AsChangelog(Node):
     @property
     def properties(self) -> PlanProperties:
@@ -122,7 +123,7 @@ class AsChangelog(Node):
         return "take each row as an insert"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Withdraw(Node):
     """A changelog of windows' results as firings."""
 
@@ -138,7 +139,7 @@ class Withdraw(Node):
         return "withdraw the results that no longer stand"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Repeat(Node):
     """Each row as often as its column `count` says. The other columns identify a row."""
 

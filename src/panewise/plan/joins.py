@@ -1,10 +1,11 @@
 """Steps that put the columns of two tables side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from panewise.columns.required import ITEMS, MEMBERS, ColumnName, RequiredColumns, TypeHint
 from panewise.expr.expression import Formula
+from panewise.immutable import immutable
 from panewise.operators.join.caching import Caching
 from panewise.plan.assign import Whole
 from panewise.plan.changes import retracts_late, ttl_before
@@ -19,7 +20,7 @@ _PUT_OFF = dict.fromkeys((TypeHint.ORDER, TypeHint.FLAG, TypeHint.NUMBER, TypeHi
 _PUT_OFF |= {TypeHint.EXACT: TypeHint.DIGITS}
 
 
-@dataclass(frozen=True)
+@immutable
 class Joining:
     kind: str  # INNER, LEFT, RIGHT, FULL, SEMI or ANTI
     on: Formula | None
@@ -43,7 +44,7 @@ class Joining:
         return self.kind in (("LEFT", "FULL", "ANTI"), ("RIGHT", "FULL"))[side]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Join(Node):
     joining: Joining
     shuffled: bool = field(default=False, kw_only=True)  # whether Spark shares its rows out by `key_columns`
@@ -142,7 +143,7 @@ class Join(Node):
         return f"{self.joining.kind.lower()} join {how}" + (f" on {self.joining.on}" if self.joining.on else "")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class WindowJoin(Join):
     @property
     def changes(self) -> Changes:
@@ -152,7 +153,7 @@ class WindowJoin(Join):
         return self.worded("within each window")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class FiniteJoin(Join):
     """Each row of one input meets the whole of the other, which is finite."""
 
@@ -179,7 +180,7 @@ class FiniteJoin(Join):
         return self.worded(f"with the whole of input {self.table + 1}")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class LookupJoin(FiniteJoin):
     """The table is not read as an input but as it is needed, so it can change while the job runs or rests."""
 
@@ -196,7 +197,7 @@ class LookupJoin(FiniteJoin):
         return "what each row that stands has met in a lookup" if lasting else None
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class IntervalJoin(Join):
     between: tuple[int, int] = (0, 0)  # bounds the right time less the left, in milliseconds, ends included
     timed_by: int = 0  # the side whose time a pair has
@@ -215,7 +216,7 @@ class IntervalJoin(Join):
         return self.worded(f"of rows from {low} to {high} apart, timed by input {self.timed_by + 1},").rstrip(",")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class TemporalJoin(Join):
     key: tuple[str, ...] = ()  # the right columns of which each value has its own versions
     in_order: bool = False  # whether a version is dropped if a newer one of its key came before it
@@ -240,7 +241,7 @@ class TemporalJoin(Join):
         return self.worded(f"with each {', '.join(self.key) or 'table'}'s version as of the row's time")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class RegularJoin(Join):
     ttls_ms: tuple[int | None, int | None] = (None, None)  # how long each side's rows are kept, by the wall clock
 
@@ -280,7 +281,7 @@ def untimed_join(inputs: tuple[Node, ...], joining: Joining, left_ttl_ms: int | 
     return WindowJoin(tuple(Whole((side,)) for side in inputs), joining)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Unnest(Node):
     """A row for each item of the input's last column, ARRAY."""
 

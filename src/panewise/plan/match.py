@@ -1,8 +1,7 @@
 """The step that finds runs of rows that fit a pattern."""
 
-from dataclasses import dataclass
-
 from panewise.columns.required import RequiredColumns, TypeHint
+from panewise.immutable import immutable
 from panewise.operators.match.pattern import MATCH_TIME, Pattern
 from panewise.plan.endpoints import PlanProperties
 from panewise.plan.node import Node
@@ -10,7 +9,7 @@ from panewise.windows.aggregates import Measure
 from panewise.windows.durations import Span
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Match(Node):
     """A row for each match: its keys, the references that are shown, and its time."""
 

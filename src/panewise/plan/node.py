@@ -1,11 +1,12 @@
 """A plan is an immutable graph of nodes. It holds names, not types: the binder gives those."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum, auto
 from functools import cached_property
 
 from panewise.columns.required import EVERYTHING, RequiredColumns
+from panewise.immutable import immutable
 from panewise.plan.endpoints import PlanProperties, Reading, Source
 
 
@@ -18,7 +19,7 @@ class Changes(Enum):
     TAKEN = auto()  # it reads the codes
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Node:
     """One step of a plan. `str()` says what it does in plain words, in full.
 
@@ -97,7 +98,7 @@ class Node:
         return None
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Scan(Node):
     """Where rows enter. It has no inputs: the driver feeds it."""
 

@@ -1,13 +1,14 @@
 """Where a job's results go. A job's plan ends in one `Outputs`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from panewise.immutable import immutable
 from panewise.plan.endpoints import PlanProperties, Sink
 from panewise.plan.node import Changes, Node
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Output(Node):
     """A stream and its sink. With no sink, the caller takes the results."""
 
@@ -27,7 +28,7 @@ class Output(Node):
         return f"write to {self.target}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Outputs(Node):
     inputs: tuple[Output, ...]
 

@@ -1,11 +1,11 @@
 """The steps in which a user's code has the keys: a keyed process, and a lookup that asks a function."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from panewise.columns.required import EVERYTHING, RequiredColumns, TypeHint
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.operators.process.lookup import Calling
 from panewise.plan.endpoints import PlanProperties
 from panewise.plan.node import Changes, Node
@@ -14,7 +14,7 @@ from panewise.windows.process import KeyedProcess
 from panewise.windows.state import name_of
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Process(Keyed):
     process: KeyedProcess
     ordered: bool
@@ -60,7 +60,7 @@ class Process(Keyed):
         return f"process the rows{for_each(self.keys)}{order} with {name_of(self.process)}{self._lasting}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class CallLookup(Node):
     function: Callable[..., Any]
     on: tuple[str, ...]

@@ -1,17 +1,18 @@
 """Steps that filter rows, compute columns and rank the rows of a window."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from panewise.columns.required import ColumnName, RequiredColumns, TypeHint
 from panewise.errors import UsageError
 from panewise.expr.expression import Expression
+from panewise.immutable import immutable
 from panewise.operators.projection import Column, Star
 from panewise.operators.rank.sorting import TIES, RankFunction, SortKey
 from panewise.plan.endpoints import PlanProperties
 from panewise.plan.node import Changes, Node
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Compute(Node):
     """Keeps the rows for which `where` is true, and gives them these columns. Both read the input's columns."""
 
@@ -105,7 +106,7 @@ class Compute(Node):
         return ", then ".join(steps)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Top(Node):
     """The first `n` rows of each window, or of each `per` in it. `order` has (column, descending, nulls first)."""
 

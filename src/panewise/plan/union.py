@@ -1,9 +1,8 @@
 """The rows of two inputs as one stream, and putting a stream's rows in order of time."""
 
-from dataclasses import dataclass
-
 from panewise.columns.required import DISTINCT_ROWS, EVERYTHING, RequiredColumns, TypeHint
 from panewise.expr.terms import NOWHERE, Place
+from panewise.immutable import immutable
 from panewise.plan.endpoints import PlanProperties
 from panewise.plan.node import Changes, Node, walk
 from panewise.plan.watermarks import AssignWatermarks
@@ -13,7 +12,7 @@ def is_timed(node: Node) -> bool:
     return any(isinstance(step, AssignWatermarks) and step.time for step in walk(node))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Union(Node):
     """Columns are matched by position, as in SQL; or `by_name`, and then a column that one side lacks is null."""
 
@@ -50,7 +49,7 @@ class Union(Node):
         return "take the rows of both inputs"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class SortByTime(Node):
     """Each key's rows in order of time, once the watermark has reached them."""
 

@@ -1,9 +1,10 @@
 """Steps with no window, whose results are changelogs: aggregates, rankings and one row for each key."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from panewise.columns.required import DISTINCT_ROWS, EVERYTHING, RequiredColumns, TypeHint
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.operators.rank.sorting import TIES, Keep, RankFunction, SortKey
 from panewise.plan.endpoints import PlanProperties
 from panewise.plan.node import Changes, Node, is_live
@@ -24,7 +25,7 @@ def keyed(required: RequiredColumns, keys: tuple[str, ...], after: RequiredColum
     return required.using((key, use) for key in keys for use in (TypeHint.KEY, after.hint_for(key) or TypeHint.KEY))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Keyed(Node):
     """A step that keeps something for each key until its time to live ends, or else for ever."""
 
@@ -62,7 +63,7 @@ class Keyed(Node):
         return f", forgetting a key {self.ttl}" if self.ttl else ""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class GroupAggregate(Keyed):
     measures: tuple[tuple[str, Measure], ...]
     timed: bool = False  # as for `Rank`: a result is then given again even if it is the same
@@ -128,7 +129,7 @@ class GroupAggregate(Keyed):
         return f"aggregate with no window{how}: {', '.join(steps) or 'one row'}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Rank(Keyed):
     """The rows of each key whose rank is `n` at most."""
 
@@ -182,7 +183,7 @@ class Rank(Keyed):
         return f"keep {what}{self._lasting}{every_change(self.timed)}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Deduplicate(Keyed):
     """Of each key's rows, the first or the last to arrive. With `whole`, every column is a key."""
 

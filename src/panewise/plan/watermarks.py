@@ -1,16 +1,15 @@
 """The step that gives rows their time, and the stream its watermark."""
 
-from dataclasses import dataclass
-
 from panewise.columns.required import RequiredColumns, TypeHint
 from panewise.columns.zones import tzinfo_of
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Reading
 from panewise.plan.node import Changes, Node, scans, walk
 from panewise.windows.durations import spell
 
 
-@dataclass(frozen=True)
+@immutable
 class ProcessingTime:
     """In place of a time column: a row's time is when it arrives."""
 
@@ -21,7 +20,7 @@ class ProcessingTime:
 PROCESSING_TIME = ProcessingTime()
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class AssignWatermarks(Node):
     time: str | ProcessingTime | None
     delay_ms: int | None  # how far the watermark is behind the greatest time; None if it waits for the end of input
@@ -78,7 +77,7 @@ class AssignWatermarks(Node):
         )
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Retime(Node):
     """Times the rows by a column that is `delay_ms` behind their time at most, and holds the watermark back as far."""
 

@@ -1,10 +1,11 @@
 """The window step, and the choice of the fastest operator that is correct for it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal, NamedTuple
 
 from panewise.columns.required import EVERYTHING, RequiredColumns, TypeHint
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import PlanProperties
 from panewise.plan.node import Node, walk
 from panewise.plan.watermarks import AssignWatermarks
@@ -46,7 +47,7 @@ def choose(windowing: Windowing) -> Choice:
     return Choice("frames", "each row enters and leaves its key's queue once")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Window(Node):
     windowing: Windowing
     retracts: bool = field(default=True, kw_only=True)  # whether results that are revised come as a changelog

@@ -1,7 +1,7 @@
 """From a logical node and the schemas of its inputs to a step with types."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from panewise.columns.changes import OP, is_changelog, with_op, without_op
 from panewise.columns.schema import Field, Role, Schema, is_derived
 from panewise.columns.scope import Scope
 from panewise.errors import UnknownColumn
+from panewise.immutable import immutable
 from panewise.operators.changes.rowwise import PassingChanges
 from panewise.operators.contract import Operator, OperatorContext
 from panewise.plan.node import Changes, Node, Scan, is_live, walk
@@ -18,7 +19,7 @@ from panewise.planner.bind.base import KeySelector, binding_of
 from panewise.planner.changes import with_changes
 
 
-@dataclass(frozen=True)
+@immutable
 class BoundStep:
     node: Node
     inputs: tuple[Schema, ...]  # with a null column for each name that may still appear

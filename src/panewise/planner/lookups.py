@@ -1,13 +1,14 @@
 """Lookups in the plan that runs: the table is no input, but a plan of its own that the step runs when it needs to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from panewise.columns.changes import with_op, without_op
 from panewise.columns.required import RequiredColumns, TypeHint
 from panewise.columns.schema import Schema
 from panewise.columns.scope import Scope
+from panewise.immutable import immutable
 from panewise.operators.contract import Operator, OperatorContext
 from panewise.operators.join.marks import copies_in, is_mark, with_marks
 from panewise.operators.join.matching import BoundJoin
@@ -21,7 +22,7 @@ from panewise.planner.binder import bind
 from panewise.planner.sharing import with_inputs
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Lookup(Node):
     join: LookupJoin  # as it was written
     table: Node
@@ -46,7 +47,7 @@ class Lookup(Node):
         return self.join.worded(f"with the rows that {tables} has at the time")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Recall(Keyed):
     """After a lookup over a changelog: a retraction takes back what its row met, whatever the table holds by then."""
 

@@ -3,13 +3,13 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple, cast
 
 import pyarrow as pa
 
 from panewise.columns.required import RequiredColumns, TypeHint
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Source
 from panewise.plan.node import Node, Scan, required_columns, scans, walk
 from panewise.plan.outputs import Output, Outputs
@@ -19,7 +19,7 @@ from panewise.planner.outputs import planned_output
 from panewise.planner.sharing import branched, shared
 
 
-@dataclass(frozen=True)
+@immutable
 class SourceStep:
     """A source that is read and split into columns once. Each of its scans gives the columns types of its own."""
 

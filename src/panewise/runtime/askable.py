@@ -1,10 +1,11 @@
 """The steps of a plan that can be asked about a key, in the user's own names."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from panewise.columns.required import TypeHint
 from panewise.expr.expression import Expression, Formula
+from panewise.immutable import immutable
 from panewise.operators.projection import Star
 from panewise.plan.assign import Regroup
 from panewise.plan.node import Node
@@ -18,7 +19,7 @@ from panewise.windows.kinds import Trailing
 from panewise.windows.windowing import END, START
 
 
-@dataclass(frozen=True)
+@immutable
 class Askable:
     """A step that has aggregates for each key. In SQL, `selected` has the columns that its SELECT makes of them."""
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -13,6 +12,7 @@ from panewise.columns.required import RequiredColumns
 from panewise.columns.schema import Schema
 from panewise.columns.widening import conform, widened
 from panewise.connectors.tables.base import Changed, Session, Table
+from panewise.immutable import immutable
 from panewise.operators.contract import Batch
 from panewise.operators.join.lookup import TableReader, TableRows
 from panewise.plan.endpoints import Control, RawChunk
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from panewise.runtime.dataflow import Dataflow
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@immutable(eq=False, kw_only=True)
 class _TableOutput(Output):
     columns: RequiredColumns
 

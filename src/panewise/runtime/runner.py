@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -11,6 +11,7 @@ from panewise.columns.changes import undone
 from panewise.columns.required import EVERYTHING, RequiredColumns
 from panewise.columns.schema import Schema
 from panewise.columns.widening import conform, turns_to_text, widened
+from panewise.immutable import immutable
 from panewise.operators.contract import NO_INTS, Answer, Batch, Operator, OperatorMetrics, RowTaker, Snapshot
 from panewise.operators.stored import with_keys
 from panewise.plan.node import Node, is_live
@@ -27,7 +28,7 @@ COUNTS = ("added", "filtered", "accepted", "no_window", "rejected")
 NO_COLUMNS = empty_rows(pa.schema([]))
 
 
-@dataclass(frozen=True)
+@immutable
 class RunnerState:
     """A snapshot and the batches that came after it. With no snapshot, `journal` continues the state saved before."""
 

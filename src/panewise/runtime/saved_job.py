@@ -1,16 +1,16 @@
 """A job's state, and the check that it is being given to the job that it came from."""
 
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
 from panewise.errors import CheckpointError
+from panewise.immutable import immutable
 from panewise.runtime.runner import RunnerState
 
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@immutable
 class SavedJob:
     plan: list[Json]  # as `planner.description` gives it
     sources: dict[str, Json]  # by id

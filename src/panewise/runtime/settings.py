@@ -1,11 +1,12 @@
 """How a job is run, as opposed to what it computes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from panewise.immutable import immutable
 from panewise.runtime.rejects import FILE_BYTES, Reject
 from panewise.runtime.resources import usable_cores, usable_memory
 
@@ -15,7 +16,7 @@ def _half_the_memory() -> int:
     return usable_memory() // 2
 
 
-@dataclass(frozen=True)
+@immutable
 class Settings:
     rejects: Path | Callable[[Reject], None] | None = None
     rejects_size: int = FILE_BYTES

@@ -4,7 +4,7 @@ import base64
 import io
 import pickle
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from panewise.errors import UsageError
 from panewise.expr.terms import NOWHERE, Place
+from panewise.immutable import immutable
 from panewise.plan.endpoints import RawChunk, Source
 from panewise.runtime.askable import Askable
 from panewise.state.pickles import PlainUnpickler
@@ -26,14 +27,14 @@ _ARROW = (
 _VALUES = (str, bytes, int, float, type(None), tuple, list, dict, frozenset, pa.DataType, pa.Field, pa.Schema)
 
 
-@dataclass(frozen=True)
+@immutable
 class Absent:
     """Stands for a function or an object of the user's."""
 
     commutative = True
 
 
-@dataclass(frozen=True)
+@immutable
 class _AnySource(Source):
     live: bool = False
     open_ended: bool = False

@@ -1,13 +1,14 @@
 """From a query to a plan: finding its tables, and handing each clause to the module that knows it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 
 from panewise.connectors.sources.choice import source_for
 from panewise.errors import UnknownTable, did_you_mean
+from panewise.immutable import immutable
 from panewise.operators.projection import Star
 from panewise.plan.assign import Assign
 from panewise.plan.endpoints import Reading
@@ -28,7 +29,7 @@ from panewise.sql.queries.sets import set_operation
 from panewise.sql.queries.subqueries import aliases_of, as_exists, correlatable, is_test, joining_values
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class View:
     definition: syntax.Aliased
     catalog: "Catalog"  # as it was then, so that a view can never reach itself

@@ -1,9 +1,10 @@
 """A script's statements, in order: each changes the catalog or the settings, or becomes a plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Reading, Sink
 from panewise.plan.node import Node, Scan, is_live
 from panewise.planner.binder import declared_result
@@ -18,7 +19,7 @@ from panewise.sql.settings import Settings
 _AS_WRITTEN = Reading()
 
 
-@dataclass(frozen=True)
+@immutable
 class Statement:
     root: Node
     sink: Sink | None  # None for a query, whose rows go wherever the caller wants

@@ -1,10 +1,11 @@
 """What SET can change."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from panewise.errors import UsageError, did_you_mean
 from panewise.expr.functions.time_text import zone_named
+from panewise.immutable import immutable
 from panewise.notices import notify
 from panewise.sql.parsing.syntax import Setting
 from panewise.windows.durations import millis
@@ -46,7 +47,7 @@ def duration_ms(text: str, name: str) -> int:
     return millis(text + "ms" * text.strip().isdigit(), name)
 
 
-@dataclass(frozen=True)
+@immutable
 class Settings:
     default_zone: str
     given: Mapping[str, str] = field(default_factory=dict)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 
 from panewise.columns.required import ColumnName, TypeHint
@@ -11,6 +10,7 @@ from panewise.errors import UsageError
 from panewise.expr.expression import Dialect, Expression, Formula, reference
 from panewise.expr.terms import Term, column
 from panewise.expr.tree import Expr
+from panewise.immutable import immutable
 
 _VALUE_WORDS = {"true", "false", "null", "current_date", "current_time", "current_timestamp", "localtimestamp"}
 
@@ -19,7 +19,7 @@ def expression(text: str, zone: str = "UTC") -> Expression:
     return _Text(text, zone)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Text(Expression):
     text: str
     zone: str

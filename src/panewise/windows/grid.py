@@ -5,13 +5,14 @@ empty. Operators work on those numbers alone, so zones and months cost them noth
 that share a run.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from panewise.columns import zones
 from panewise.columns.arrays import Ints
+from panewise.immutable import immutable
 from panewise.windows.durations import Span
 
 # Watermarks before any row and after the last. They leave room to add any duration without overflow.
@@ -20,7 +21,7 @@ FOREVER = 2**55
 _FEW_TIMES = 256
 
 
-@dataclass(frozen=True)
+@immutable
 class _Ruler:
     """Numbered ticks, one step apart."""
 
@@ -50,7 +51,7 @@ class _Ruler:
         return replace(self, offset_ms=self.offset_ms + by.ms, offset_months=self.offset_months + by.months)
 
 
-@dataclass(frozen=True)
+@immutable
 class Grid:
     size: Span
     step: Span

@@ -1,11 +1,11 @@
 """One windowed computation, complete: what every window operator is built from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
+from panewise.immutable import immutable
 from panewise.windows import evictors, triggers
 from panewise.windows.aggregates import Measure, Row
 from panewise.windows.durations import spell
@@ -19,7 +19,7 @@ START, END, TIME, FIRING, REPLACES = "window_start", "window_end", "window_time"
 EARLY, ON_TIME, LATE, WITHDRAWN = "early", "on_time", "late", "withdrawn"
 
 
-@dataclass(frozen=True)
+@immutable
 class Windowing:
     """Results have START and END (for time windows), the keys, the measures, then FIRING and REPLACES if revisable.
 

@@ -1,7 +1,6 @@
 """Choosing the reader for a column whose type is not declared."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -12,9 +11,10 @@ from panewise.columns.readers.key import KeyReader
 from panewise.columns.readers.time import TemporalReader
 from panewise.columns.readers.value import ValueReader
 from panewise.columns.required import RequiredColumns, TypeHint
+from panewise.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class Inference:
     """What the readers of one input share."""
 

@@ -5,7 +5,6 @@ record spoils no other. A value within a union or a list is noted only where it 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -17,13 +16,14 @@ from panewise.columns.types import TEXT, is_binary, is_list
 from panewise.columns.values import struct_of, text_column
 from panewise.columns.widening import cast, wider
 from panewise.connectors.avro.schema import AvroType
+from panewise.immutable import immutable
 from panewise.kernels import avro as kernel
 
 _WIDTHS = {"boolean": 1, "float": 4, "double": 8}
 _NO_TAPE = np.empty(0, np.int64)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Tape:
     data: Bytes
     columns: list[Ints]

@@ -5,7 +5,6 @@ import json
 import re
 import ssl
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
@@ -15,6 +14,7 @@ from urllib.request import Request, urlopen
 from panewise.connectors.avro.schema import AvroType, parse_schema
 from panewise.connectors.server import Address, Unavailable
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 
 _MEDIA = "application/vnd.schemaregistry.v1+json"
 _TIMEOUT_S = 10
@@ -30,7 +30,7 @@ class Refused(Exception):
         self.status = status
 
 
-@dataclass(frozen=True)
+@immutable
 class Registry:
     """Its methods raise `Unavailable` when none of its servers answers, and `Refused`."""
 

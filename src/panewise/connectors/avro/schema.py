@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 from panewise.columns.records import DEEPEST
 from panewise.columns.types import is_binary, is_list
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 
 _PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 _MOST_PARTS = 50_000  # a few named types that use one another can stand for any number
@@ -36,7 +37,7 @@ _LOGICAL = {
 _ROOT = "org.apache.flink.avro.generated.record"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class AvroType:
     kind: str  # a primitive's name, or fixed, enum, array, map, record or union
     parts: tuple["AvroType", ...] = ()  # of the fields, the branches, or the items

@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any
@@ -21,11 +21,12 @@ from panewise.connectors.encoders.base import Encoder, Notice, RecordFormat, sli
 from panewise.connectors.encoders.value_text import content
 from panewise.connectors.server import Unavailable
 from panewise.errors import OutputError, UsageError, import_extra
+from panewise.immutable import immutable
 
 CODECS = ("snappy", "deflate", "null", "bzip2", "xz")
 
 
-@dataclass(frozen=True)
+@immutable
 class Avro(RecordFormat):
     schema: str | None = None  # otherwise it follows from the columns
     registry: Registry | None = None

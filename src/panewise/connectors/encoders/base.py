@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
 from panewise.connectors.encoders.value_text import content, json_objects
+from panewise.immutable import immutable
 
 SLICE_ROWS = 16_384  # small enough for the text of a slice to stay in the processor's cache
 Notice = Callable[[str], None]
@@ -79,7 +79,7 @@ class _LinesEncoder(Encoder):
             self.out.write(content(self._format.records(rows, "\n")))
 
 
-@dataclass(frozen=True)
+@immutable
 class JsonLines(RecordFormat):
     standard: str | None = None  # of times; see `text_of`
     sparse: bool = False  # whether null fields are left out

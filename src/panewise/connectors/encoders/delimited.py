@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +14,7 @@ from panewise.columns.values import SEPARATOR, text_column, with_nulls
 from panewise.connectors.encoders.base import Encoder, Notice, RecordFormat, slices
 from panewise.connectors.encoders.value_text import content, decoded, filled, joined, listed, literal, present, text_of
 from panewise.errors import UsageError, plural
+from panewise.immutable import immutable
 
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@＝＋－＠])"
 _HARMLESS = r"^ *[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$|^-$|^(?:\+[IU]|-[UD])$"
@@ -22,7 +22,7 @@ _FORMULA_BYTES = b"-=+@\t\r\xef"  # the last begins each full-width sign in UTF-
 _COPY_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
+@immutable
 class Csv(RecordFormat):
     header: bool = True
     delimiter: str = ","

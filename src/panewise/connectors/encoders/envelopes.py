@@ -1,7 +1,7 @@
 """Writing changes as Debezium, Canal and Maxwell do. As in Flink, an update is a delete and then an insert."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from panewise.columns.changes import OP
 from panewise.columns.types import TEXT
 from panewise.columns.values import struct_of, text_column
 from panewise.connectors.encoders.base import JsonLines, RecordFormat
+from panewise.immutable import immutable
 
 _WORDS = {"debezium": ("c", "d"), "canal": ("INSERT", "DELETE"), "maxwell": ("insert", "delete")}
 
@@ -20,7 +21,7 @@ def debezium_fields(row: Iterable[pa.Field]) -> list[pa.Field]:
     return [*(pa.field(side, pa.struct(row)) for side in ("before", "after")), pa.field("op", TEXT)]
 
 
-@dataclass(frozen=True)
+@immutable
 class Envelopes(RecordFormat):
     tool: str  # debezium, canal or maxwell
     inner: RecordFormat = field(default_factory=JsonLines)

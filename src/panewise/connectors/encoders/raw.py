@@ -1,7 +1,5 @@
 """Writing one column as it is, as Flink's `raw` format does: text in UTF-8, and numbers with the highest byte first."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
 
@@ -10,9 +8,10 @@ from panewise.columns.types import TEXT, is_binary
 from panewise.connectors.encoders.base import RecordFormat
 from panewise.connectors.encoders.value_text import decoded, filled, joined, text_of
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class Raw(RecordFormat):
     as_text: bool = False  # whether any value is spelled out, and a null is empty
     extension = "txt"

@@ -1,7 +1,7 @@
 """Avro messages: bare records of a known schema, or records behind a schema registry's id."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from panewise.connectors.avro.schema import AvroType, parse_schema
 from panewise.connectors.formats.base import Format, MessageFormat, legible
 from panewise.connectors.server import Unavailable, persist
 from panewise.errors import InputError, UsageError
+from panewise.immutable import immutable
 from panewise.kernels.avro import SHORT
 from panewise.operators.contract import Original
 from panewise.plan.endpoints import Control, Parsed
@@ -48,7 +49,7 @@ def cause_of(fault: int) -> str:
     return f"The Avro record {damage}, or is of another schema."
 
 
-@dataclass(frozen=True)
+@immutable
 class Avro(MessageFormat):
     """With a registry, `schema` is the reader's: its fields' aliases and defaults apply to what writers wrote."""
 

@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,7 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Bytes, bytes_of
 from panewise.columns.required import RequiredColumns
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Control, Parsed
 
 LONGEST_RECORD = 16 << 20
@@ -32,7 +31,7 @@ def legible(record: bytes) -> str:
     return record.rstrip(b"\r\n").decode(errors="backslashreplace")
 
 
-@dataclass(frozen=True)
+@immutable
 class Chunk:
     """Whole records in UTF-8: the first `size` bytes of `data`, the last of which is a line feed."""
 
@@ -50,11 +49,6 @@ class Chunk:
             return self.data.isascii() or bool(str(memoryview(self.data)[: self.size], "utf-8"))
         except UnicodeDecodeError:
             return False
-
-    @cached_property
-    def line_starts(self) -> Any:
-        """Where each line starts, and then the end."""
-        return np.append(self.line_spans()[:, 0], self.size)
 
     def line_spans(self) -> Any:
         """Where each line starts, and where its line feed is."""

@@ -5,7 +5,8 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from panewise.columns.required import RequiredColumns
 from panewise.columns.values import bare_field, batch_of, text_column, unread
 from panewise.connectors.formats.base import NOT_UTF8, Chunk, Format, chunk_of_messages, count_lines, legible
 from panewise.errors import InputError
+from panewise.immutable import immutable
 from panewise.operators.contract import Original
 from panewise.plan.endpoints import Parsed
 
@@ -41,7 +43,7 @@ class _Record(NamedTuple):
         return len({cell.strip() for cell in self.cells} - {""})
 
 
-@dataclass(frozen=True)
+@immutable
 class Delimited(Format):
     """An option that is None follows from the top of the input."""
 
@@ -149,21 +151,22 @@ class Delimited(Format):
         """The delimiter and the quote. No text has the byte 255."""
         return ord(self.delimiter or ","), ord(self.quote) if self.quote else 255
 
-    def _columns(self, chunk: Chunk, wanted: list[int]) -> tuple[Callable[[], Any], Any, Ints, dict[int, pa.Array]]:
+    def _columns(self, chunk: Chunk, wanted: list[int]) -> tuple[Any, Any, Ints, dict[int, pa.Array]]:
         """Where each record starts, its count of fields, which records are rows, and the wanted columns of those."""
         from panewise.columns.spans import every_field, text_at
         from panewise.kernels.unquoted import SPARE, find_fields
 
         data, width = chunk.array, len(self.names or ())
         if 0 < chunk.lines * width <= chunk.size and not self.trim:
-            starts = np.empty(chunk.lines * width + 1 + SPARE, np.int32)
-            if ending := find_fields(data, *self._marks, width, starts):
-                starts = starts[:-SPARE]
-                columns = {at: every_field(data, starts[at:], width, ending if at == width - 1 else 1) for at in wanted}
-                return lambda: chunk.line_starts, np.broadcast_to(width, chunk.lines), in_order(chunk.lines), columns
+            fields, starts = np.empty(chunk.lines * width + 1 + SPARE, np.int32), np.empty(chunk.lines + 1, np.int32)
+            if ending := find_fields(data, *self._marks, width, fields, starts):
+                columns = {
+                    at: every_field(data, fields[at:-SPARE], width, ending if at == width - 1 else 1) for at in wanted
+                }
+                return starts, np.broadcast_to(width, chunk.lines), in_order(chunk.lines), columns
         starts, counts, spans = self._split(chunk, wanted)
         columns = {at: text_at(data, spans[slot], self.quote, trim=bool(self.trim)) for slot, at in enumerate(wanted)}
-        return lambda: starts, counts, np.flatnonzero(counts == width), columns
+        return starts, counts, np.flatnonzero(counts == width), columns
 
     def parse(self, chunk: Chunk, required: RequiredColumns) -> Parsed:
         from panewise.kernels.delimited import BAD_QUOTE, BLANK, OPEN_QUOTE
@@ -172,7 +175,7 @@ class Delimited(Format):
         wanted = [index for index, name in enumerate(names) if required.hint_for(name) is not None]
         starts, counts, records, columns = self._columns(chunk, wanted)
         if self.comments:
-            counts = np.where(chunk.array[starts()[:-1]] == ord("#"), BLANK, counts)
+            counts = np.where(chunk.array[starts[:-1]] == ord("#"), BLANK, counts)
             records, columns = _without(np.flatnonzero(counts[records] == BLANK).tolist(), records, columns)
         causes = {OPEN_QUOTE: "A quote is not closed.", BAD_QUOTE: "A quoted field has text after its closing quote."}
         faults = {
@@ -188,12 +191,13 @@ class Delimited(Format):
         if garbled := _garbled(columns.values()):
             faults |= dict.fromkeys(records[garbled].tolist(), NOT_UTF8)
             records, columns = _without(garbled, records, columns)
+        line_ends = cache(lambda: chunk.line_spans()[:, 1])
 
         def lines_of(which: Ints) -> Ints:
-            return which if len(counts) == chunk.lines else np.searchsorted(chunk.line_starts, starts()[which])
+            return which if len(counts) == chunk.lines else np.searchsorted(line_ends(), starts[which])
 
         def originals(which: Ints, contents: Callable[[bytes], Any]) -> list[Original]:
-            found = zip(lines_of(which).tolist(), *starts()[np.stack([which, which + 1])].tolist(), strict=True)
+            found = zip(lines_of(which).tolist(), starts[which].tolist(), starts[which + 1].tolist(), strict=True)
             return [Original(chunk.place(line), contents(chunk.data[start:end])) for line, start, end in found]
 
         decimal = f"{self.decimal}!" if self.decimal else "," if self.decimal_commas else "."

@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import reduce
 from typing import ClassVar, NamedTuple
 
@@ -20,6 +20,7 @@ from panewise.columns.values import MIXED, as_text, batch_of, items_in, mixed_fi
 from panewise.connectors.encoders.value_text import joined
 from panewise.connectors.formats.base import Chunk, Format
 from panewise.connectors.formats.lines import JsonLines
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Control, Parsed
 
 Column = tuple[pa.Field, pa.Array]
@@ -66,7 +67,7 @@ class _Contents(NamedTuple):
     after: pa.Array
 
 
-@dataclass(frozen=True)
+@immutable
 class Envelopes(Format):
     """With a `key` the changes are upserts, which need no old row. `database` and `table` are regular expressions."""
 

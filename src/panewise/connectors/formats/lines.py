@@ -4,7 +4,6 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from panewise.columns.values import (
 )
 from panewise.connectors.formats.base import NOT_UTF8, Chunk, Format, legible
 from panewise.errors import InputError
+from panewise.immutable import immutable
 from panewise.operators.contract import Original
 from panewise.plan.endpoints import Parsed
 
@@ -92,7 +92,7 @@ def _too_deep(line: str) -> bool:
     return bool(steps.cumsum(dtype=np.int32).max(initial=0) > DEEPEST)
 
 
-@dataclass(frozen=True)
+@immutable
 class JsonLines(_LineFormat):
     takes_lists = True
 
@@ -158,7 +158,7 @@ def _with_items(data: Bytes, lines: Any) -> tuple[Any, Ints]:
     return spans, numbers
 
 
-@dataclass(frozen=True)
+@immutable
 class Rejects(_LineFormat):
     """The rows in a rejects output. Those that came from CSV hold their numbers as text."""
 
@@ -173,7 +173,7 @@ class Rejects(_LineFormat):
         return bare_field(name, ".") if field.type == TEXT and not written(field) else field, column
 
 
-@dataclass(frozen=True)
+@immutable
 class Text(_LineFormat):
     open_ended = False
 

@@ -1,7 +1,6 @@
 """Messages of one value each, as in Flink's `raw` format: text, bytes, or a number with its highest byte first."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +10,12 @@ from panewise.columns.required import RequiredColumns
 from panewise.columns.types import TEXT, is_binary
 from panewise.columns.values import bare_field, batch_of, verbatim_field
 from panewise.connectors.formats.base import NOT_UTF8, MessageFormat, legible
+from panewise.immutable import immutable
 from panewise.operators.contract import Original
 from panewise.plan.endpoints import Parsed
 
 
-@dataclass(frozen=True)
+@immutable
 class Raw(MessageFormat):
     name: str
     kind: pa.DataType | None = None  # None for text that may stand for anything

@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from panewise.columns.required import RequiredColumns
 from panewise.connectors.formats.base import Chunk, Format
 from panewise.connectors.formats.lines import JsonLines
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Parsed
 
 _JSON = re.compile(rb"\s*(\{|\[\s*[]{])")
 
 
-@dataclass(frozen=True)
+@immutable
 class Unnamed(Format):
     """JSON Lines if it starts with an object or a list of them, and otherwise CSV."""
 

@@ -1,7 +1,7 @@
 """Turning one partition's messages into rows."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from panewise.connectors.encoders.value_text import literal
 from panewise.connectors.formats.base import Format
 from panewise.connectors.formats.cutter import in_utf8
 from panewise.connectors.kafka.partitions import Partition
+from panewise.immutable import immutable
 from panewise.operators.contract import Original
 from panewise.plan.endpoints import Parsed
 
@@ -24,7 +25,7 @@ METADATA = ("timestamp", "offset", "partition", "topic", *DETAILS)
 _TIME_TYPES = ("NoTimestampType", "CreateTime", "LogAppendTime")
 
 
-@dataclass(frozen=True)
+@immutable
 class Messages:
     """One partition's messages, in order."""
 
@@ -54,7 +55,7 @@ class Messages:
         )
 
 
-@dataclass(frozen=True)
+@immutable
 class KeyColumns:
     """The columns that are read from a message's key."""
 
@@ -63,7 +64,7 @@ class KeyColumns:
     prefix: str = ""  # which the key's own fields lack
 
 
-@dataclass(frozen=True)
+@immutable
 class MessageParser:
     format: Format
     required: RequiredColumns

@@ -1,7 +1,7 @@
 """Turning results into messages."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,14 @@ from panewise.connectors.encoders.raw import Raw
 from panewise.connectors.encoders.value_text import text_of
 from panewise.connectors.sinks.changes import group_numbers, last_of_each, retracted
 from panewise.errors import OutputError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import PlanProperties
 
 WRITABLE = ("timestamp", "headers", "topic")
 Fields = dict[str, list[Any]]  # of some messages, by the names of the producer's arguments
 
 
-@dataclass(frozen=True)
+@immutable
 class MessageLayout:
     """Which columns go where in a message."""
 

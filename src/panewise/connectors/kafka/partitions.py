@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from panewise.connectors.kafka.client import CONNECT_S, Client, kafka
 from panewise.connectors.server import Address, Unavailable
 from panewise.errors import did_you_mean, import_extra
+from panewise.immutable import immutable
 
 INTERNAL = ("__consumer_offsets", "__transaction_state", "__share_group_state")  # the brokers' own topics
 _SURVEY_EVERY_S = 0.5
@@ -27,7 +28,7 @@ class Partition(NamedTuple):
 Offsets = dict[Partition, int]
 
 
-@dataclass(frozen=True)
+@immutable
 class Survey:
     """Every message that was written before `at` lies before its partition's end."""
 

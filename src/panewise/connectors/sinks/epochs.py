@@ -4,8 +4,9 @@ import hashlib
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+from panewise.immutable import immutable
 
 EPOCHS = "panewise_epochs"
 Execute = Callable[..., Any]  # runs a statement with parameters, and gives the cursor
@@ -26,7 +27,7 @@ class Epochs(ABC):
         """The job will never be resumed."""
 
 
-@dataclass(frozen=True)
+@immutable
 class EpochTable(Epochs):
     """A row for each job and target, in SQLite or PostgreSQL."""
 
@@ -54,7 +55,7 @@ class EpochTable(Epochs):
         return bool(claim.rowcount)
 
 
-@dataclass(frozen=True)
+@immutable
 class EpochObject(Epochs):
     """A large object of PostgreSQL. Any role may make one, it is transactional, and no publication carries it."""
 
@@ -100,7 +101,7 @@ class EpochObject(Epochs):
             self._value("SELECT lo_unlink($1::oid)", oid)
 
 
-@dataclass(frozen=True)
+@immutable
 class MysqlEpochTable(Epochs):
     execute: Execute
     job_id: str

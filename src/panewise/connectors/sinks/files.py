@@ -6,7 +6,6 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from panewise import disk
 from panewise.connectors.encoders.base import Format, Notice
 from panewise.connectors.sinks.journal import Journal
 from panewise.errors import OutputError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Delivery, PlanProperties, Sink, StagingWriter, Writer
 
 
@@ -75,7 +75,7 @@ def discard(draft: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
+@immutable
 class FileSink(Sink):
     shares_place = False
 

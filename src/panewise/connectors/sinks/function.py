@@ -4,12 +4,12 @@ import inspect
 import os
 import struct
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from panewise.errors import FunctionError
+from panewise.immutable import immutable
 from panewise.operators.process.awaiting import wait_for
 from panewise.operators.process.rows import rows_from
 from panewise.plan.endpoints import Delivery, PlanProperties, Sink, Writer
@@ -19,7 +19,7 @@ from panewise.windows.state import name_of
 _PROGRESS = struct.Struct("<qq")  # an epoch, and how many of its results the function has returned from
 
 
-@dataclass(frozen=True)
+@immutable
 class FunctionSink(Sink):
     function: Callable[[Row], object]
 
@@ -41,7 +41,7 @@ class FunctionSink(Sink):
         return _Caller(self.function, delivery)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Named(Sink):
     name: str
 

@@ -4,7 +4,6 @@ import binascii
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from panewise.connectors.sinks.database import OURS, UNTYPED, TableSink, TableWr
 from panewise.connectors.sinks.epochs import EPOCHS, MysqlEpochTable, NoEpochs
 from panewise.connectors.sinks.upsert_key import Identity
 from panewise.errors import OutputError, did_you_mean
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Delivery, Writer
 
 # A quote is then the only special character in a literal or a name, and a value that does not fit is an error.
@@ -44,7 +44,7 @@ _OUT_OF_RANGE = 1690
 _STATEMENT_ROWS, _STATEMENT_BYTES = 500, 1 << 20
 
 
-@dataclass(frozen=True)
+@immutable
 class MysqlSink(TableSink):
     address: Address
     table: str = "results"

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
@@ -17,6 +16,7 @@ from panewise.connectors.encoders.value_text import text_of
 from panewise.connectors.sinks.changes import group_numbers
 from panewise.connectors.sources.folder_columns import SHORTENED
 from panewise.errors import OutputError, UsageError
+from panewise.immutable import immutable
 
 _SPECIAL = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{}\[\]^]""")
 _NAME_BYTES = 255
@@ -35,7 +35,7 @@ def _folder_name(column: str, value: str) -> str:
     return re.sub("%.?$", "", start) + SHORTENED + hashlib.sha256(value.encode()).hexdigest()[:32]
 
 
-@dataclass(frozen=True)
+@immutable
 class Partitioning:
     """With a `time`, a partition is complete once the watermark is `delay_ms` past it; otherwise, that long after its
     first row. It then gets its `success_file`."""

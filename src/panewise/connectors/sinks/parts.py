@@ -26,6 +26,7 @@ from panewise.connectors.sinks.journal import Journal
 from panewise.connectors.sinks.partitions import Partitioning
 from panewise.connectors.sources.folder_columns import SHORTENED, VALUE_FILE
 from panewise.errors import OutputError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Delivery, PlanProperties, Sink, StagingWriter, Writer
 from panewise.windows.durations import millis
 from panewise.windows.grid import NEVER
@@ -34,7 +35,7 @@ _MOST_DRAFTS = 64  # files that are kept open
 _HALF_AN_HOUR_MS = 30 * 60_000
 
 
-@dataclass(frozen=True)
+@immutable
 class Rolling:
     """A part is complete at this size, at this age, or after this long without a row. The defaults are Flink's."""
 
@@ -43,7 +44,7 @@ class Rolling:
     idle_ms: int = _HALF_AN_HOUR_MS
 
 
-@dataclass(frozen=True)
+@immutable
 class PartsSink(Sink):
     folder: Path
     format: Format

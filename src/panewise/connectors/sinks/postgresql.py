@@ -4,7 +4,6 @@ import binascii
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from panewise.connectors.sinks.database import OURS, UNTYPED, TableSink, TableWr
 from panewise.connectors.sinks.epochs import EPOCHS, EpochObject, Epochs, EpochTable
 from panewise.connectors.sinks.upsert_key import Identity
 from panewise.errors import OutputError, did_you_mean
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Delivery, Writer
 
 _NUMBERS = ("bigint", "double precision", "numeric")
@@ -42,7 +42,7 @@ _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 _LOCK_WAIT = "2s"  # then the attempt lets go of its own locks, and the job can speak, stop or try again
 
 
-@dataclass(frozen=True)
+@immutable
 class PostgresqlSink(TableSink):
     address: Address
     table: str = "results"

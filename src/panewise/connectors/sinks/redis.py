@@ -29,6 +29,7 @@ from panewise.connectors.server import Address, Unavailable
 from panewise.connectors.sinks.changes import as_one, netted, retracted, signs
 from panewise.connectors.sinks.server_writer import ServerWriter
 from panewise.errors import OutputError, UsageError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Delivery, PlanProperties, Sink, Writer
 
 _CALL_ITEMS, _CALL_CHARACTERS = 4000, 1 << 18  # a few milliseconds of the server's time; Lua unpacks under 8000 values
@@ -62,7 +63,7 @@ return 1
 """
 
 
-@dataclass(frozen=True)
+@immutable
 class RedisSink(Sink):
     address: Address
     prefix: str = "results"

@@ -5,7 +5,6 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +20,11 @@ from panewise.connectors.sinks.database import OURS, TableSink, TableWriter, quo
 from panewise.connectors.sinks.epochs import EPOCHS, EpochTable
 from panewise.connectors.sinks.upsert_key import Identity
 from panewise.errors import OutputError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Delivery, Writer
 
 
-@dataclass(frozen=True)
+@immutable
 class SqliteSink(TableSink):
     path: Path
     table: str = "results"

@@ -9,7 +9,6 @@ import tempfile
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
@@ -23,10 +22,11 @@ from panewise.connectors.sinks.journal import Journal
 from panewise.connectors.sinks.pipes import Pipe, open_for_reader
 from panewise.connectors.sinks.terminal import TerminalTable
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Delivery, PlanProperties, Sink, Writer
 
 
-@dataclass(frozen=True)
+@immutable
 class StreamSink(Sink):
     path: Path | None = None  # None for standard output
     format: Format | None = None  # None for a table on a terminal, and otherwise JSON Lines
@@ -141,7 +141,7 @@ class _SpoolWriter(FileWriter):
         self._cleanup.close()
 
 
-@dataclass(frozen=True)
+@immutable
 class BlackholeSink(Sink):
     """Discards the results, as Flink's `blackhole` connector does."""
 

@@ -1,7 +1,6 @@
 """Which earlier results a batch of results replaces."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 from panewise.columns.arrays import Bools, Ints, column_of, values_of
 from panewise.columns.widening import cast
 from panewise.connectors.encoders.base import slices
+from panewise.immutable import immutable
 from panewise.plan.endpoints import PlanProperties
 
 Identity = tuple[Any, ...]
@@ -21,7 +21,7 @@ def identities(columns: list[pa.Array], count: int, stored: Stored) -> list[Iden
     return list(zip(*map(stored, columns), strict=True)) if columns else [()] * count
 
 
-@dataclass(frozen=True)
+@immutable
 class UpsertKey:
     """A result withdraws the earlier ones that agree with it in `columns`, where a null equals a null."""
 

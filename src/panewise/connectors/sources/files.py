@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,6 +22,7 @@ from panewise.connectors.sources.file_partitions import in_turn
 from panewise.connectors.sources.folder_columns import root_of, with_folders
 from panewise.connectors.sources.options import WHOLE_FILES, Options, format_named
 from panewise.errors import CheckpointError, InputError, did_you_mean
+from panewise.immutable import immutable
 from panewise.operators.contract import Progress
 from panewise.plan.endpoints import Control, FirstTime, RawChunk, Source
 from panewise.windows.grid import FOREVER
@@ -152,7 +153,7 @@ def _identity(path: str, earlier: str) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-@dataclass(frozen=True)
+@immutable
 class Split:
     """A part of a finite input that can be read on its own, wherever its file can be seen."""
 

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from panewise.connectors.formats import choice
@@ -11,6 +11,7 @@ from panewise.connectors.formats.delimited import Delimited
 from panewise.connectors.formats.lines import JsonLines, Rejects, Text
 from panewise.connectors.formats.unnamed import Unnamed
 from panewise.errors import UsageError, did_you_mean
+from panewise.immutable import immutable
 from panewise.windows.durations import millis
 from panewise.windows.grid import FOREVER
 
@@ -88,7 +89,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Options:
     format: str | None = None
     header: bool | None = None

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,6 +12,7 @@ from panewise.columns.required import RequiredColumns
 from panewise.connectors.server import Unavailable, persist
 from panewise.connectors.sources.memory import originals_in
 from panewise.errors import InputError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Control, Parsed, RawChunk, Source
 
 _Outcome = TypeVar("_Outcome")
@@ -58,7 +58,7 @@ class Client(ABC):
         """Whether the table has more rows than this, or may have."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@immutable(eq=False, kw_only=True)
 class Table(Source):
     skip_bad: bool = False
     lookup_options: tuple[tuple[str, str], ...] = ()  # Flink's, as its DDL has them

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -21,9 +20,10 @@ from panewise.connectors.tables.relational import (
     as_text,
 )
 from panewise.errors import InputError
+from panewise.immutable import immutable
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class MysqlTable(Table):
     address: Address
     name: str

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
@@ -23,6 +22,7 @@ from panewise.connectors.tables.relational import (
     as_text,
 )
 from panewise.errors import InputError, did_you_mean
+from panewise.immutable import immutable
 
 
 def _as_bigint(value: Any) -> list[int]:
@@ -48,7 +48,7 @@ _KEYS: dict[str, tuple[str, Spell]] = {  # the type in which keys are sent, so t
 }
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class PostgresqlTable(Table):
     address: Address
     name: str

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -19,6 +18,7 @@ from panewise.connectors.server import Address
 from panewise.connectors.tables.base import Client, Key, Page, Table
 from panewise.connectors.tables.relational import as_text
 from panewise.errors import InputError
+from panewise.immutable import immutable
 
 _AT_ONCE = 1000  # names in one call, which keeps the server busy for a few milliseconds
 # One reply in JSON is far quicker to read than a reply for each name. A string is a row with one column.
@@ -33,7 +33,7 @@ return cjson.encode(rows)
 """
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class RedisTable(Table):
     address: Address
     prefix: str

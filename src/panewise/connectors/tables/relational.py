@@ -4,7 +4,6 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from itertools import product
@@ -16,6 +15,7 @@ from panewise.columns.required import RequiredColumns
 from panewise.columns.values import batch_of, column_from, unread
 from panewise.connectors.tables.base import Changed, Client, Key, Page, Table
 from panewise.errors import UnknownColumn
+from panewise.immutable import immutable
 
 PAGE_ROWS = 1 << 14
 Spell = Callable[[Any], list[Any]]  # gives the values of a column that may equal a key; it may raise if none can
@@ -49,7 +49,7 @@ def as_bytes(value: Any) -> list[bytes]:
     return [value if isinstance(value, bytes) else str(value).encode()]
 
 
-@dataclass(frozen=True)
+@immutable
 class Column:
     name: str
     selected: str  # the SQL that reads it

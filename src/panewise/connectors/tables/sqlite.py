@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ from panewise.connectors.sinks.database import quoted
 from panewise.connectors.tables.base import Client, Key, Table
 from panewise.connectors.tables.relational import Column, RelationalClient, as_number, as_text
 from panewise.errors import InputError, did_you_mean
+from panewise.immutable import immutable
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class SqliteTable(Table):
     path: Path
     name: str

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -22,6 +22,7 @@ from panewise.engines.local.driver import wall_clock_ms
 from panewise.engines.local.stopped import owed_outputs, saved_job
 from panewise.engines.local.worker import Worker
 from panewise.errors import CheckpointError, OutputError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Acknowledger, Delivery, StagingWriter, Writer
 from panewise.plan.outputs import Output
 from panewise.runtime.askable import askable_steps
@@ -51,7 +52,7 @@ class Saver(Protocol):
     def checkpointed(self, saved: SavedJob, at_ms: int) -> None: ...
 
 
-@dataclass(frozen=True)
+@immutable
 class _Staged:
     store: Store
     entries: list[FileEntry]

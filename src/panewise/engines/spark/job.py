@@ -1,7 +1,7 @@
 """A job as executors are told of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from panewise.engines.spark.inputs.kafka import KafkaInput
 from panewise.engines.spark.levels import Levels
 from panewise.engines.spark.output import SparkOutput
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.operators.contract import NO_INTS
 from panewise.plan.endpoints import Control
 from panewise.planner.physical import PhysicalPlan
@@ -29,7 +30,7 @@ _INPUTS: dict[type, type[Input]] = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Job:
     plan: PhysicalPlan
     levels: Levels

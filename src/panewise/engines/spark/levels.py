@@ -5,7 +5,7 @@ Spark operator, whose keys are our key groups.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 from panewise.columns.scope import Scope
@@ -13,6 +13,7 @@ from panewise.engines.spark.output import has_one_writer
 from panewise.engines.spark.shuffle.blocks import ANY_WAY
 from panewise.engines.spark.two_stages import Share, in_two_stages
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.operators.watermarks import NoTime
 from panewise.plan.changes import Revise, Settle
 from panewise.plan.joins import FiniteJoin, Join, LookupJoin, WindowJoin
@@ -26,7 +27,7 @@ from panewise.planner.sharing import with_inputs
 from panewise.windows.kinds import Count
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Gather(Node):
     """Brings results together, in order, for an output that has one writer."""
 

@@ -7,7 +7,7 @@ publishes epochs that the target holds already, which writers pass over.
 import fcntl
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from panewise.connectors.sinks.parts import PartsSink
 from panewise.connectors.sinks.sqlite import SqliteSink
 from panewise.connectors.sinks.streams import StreamSink
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Control, Delivery, PlanProperties, Sink, Writer
 
 _EPOCH_BYTES = 128 << 20
@@ -40,7 +41,7 @@ def anchored(sink: Sink) -> Sink:
     return replace(sink, folder=sink.folder.absolute()) if isinstance(sink, PartsSink) else sink
 
 
-@dataclass(frozen=True)
+@immutable
 class SparkOutput:
     sink: Sink
     properties: PlanProperties

@@ -1,10 +1,11 @@
 """Spreading an unkeyed window: each key group aggregates a share of the rows, and one merges their accumulators."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from panewise.columns.required import EVERYTHING, RequiredColumns
 from panewise.columns.scope import Scope
+from panewise.immutable import immutable
 from panewise.plan.node import Node, walk
 from panewise.plan.window import Window, choose
 from panewise.planner.bind.base import Binding, binds
@@ -15,13 +16,13 @@ from panewise.windows.aggregates import SPREADS
 _MERGEABLE = ("count", "sum", "avg", "min", "max", *SPREADS)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Share(Window):
     def __str__(self) -> str:
         return f"for a share of the rows, {self.windowing}"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Merge(Window):
     def required(self, after: RequiredColumns, side: int) -> RequiredColumns:
         return EVERYTHING

@@ -11,7 +11,6 @@ A signature has a letter for each argument. Those after "|" are optional, and "*
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
 import pyarrow as pa
@@ -21,9 +20,10 @@ from panewise.expr.datatypes import TEXT
 from panewise.expr.duck import by_duckdb
 from panewise.expr.terms import PYTHON, Term
 from panewise.expr.tree import Expr, constant
+from panewise.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class CallSite:
     term: Term
     zone: str

@@ -1,13 +1,12 @@
 """How fresh a lookup keeps its table."""
 
-from dataclasses import dataclass
-
+from panewise.immutable import immutable
 from panewise.windows.durations import spell
 
 SMALL_ROWS = 500_000  # a table of no more is read whole, and a cache of a larger one holds no more
 
 
-@dataclass(frozen=True)
+@immutable
 class Caching:
     """As it stands, a database is asked for every batch's keys, and a file is read again when it has changed."""
 

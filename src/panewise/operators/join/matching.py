@@ -1,7 +1,7 @@
 """A join once its columns are known: which rows may go together, whether they do, and the rows that they make."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +18,7 @@ from panewise.columns.widening import cast, conform
 from panewise.errors import InputError
 from panewise.expr.evaluator import Evaluated, evaluate
 from panewise.expr.tree import Expr
+from panewise.immutable import immutable
 from panewise.state import key_names
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Comparison(NamedTuple):
     right: Expr
 
 
-@dataclass(frozen=True)
+@immutable
 class Condition:
     """The parts of a condition that AND joins, by what they read. Columns are numbered across both sides."""
 
@@ -48,7 +49,7 @@ class Condition:
     at_least: tuple[Comparison, ...] = ()
 
 
-@dataclass(frozen=True)
+@immutable
 class BoundJoin:
     kind: str  # INNER, LEFT, RIGHT, FULL, SEMI or ANTI
     inputs: tuple[pa.Schema, pa.Schema]  # without the column that says what a change is

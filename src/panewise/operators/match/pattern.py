@@ -1,7 +1,7 @@
 """A pattern as a plan holds it, and bound to its input."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from panewise.columns.schema import Field, Schema
 from panewise.columns.scope import Scope
 from panewise.expr.expression import Expression, bind_condition
 from panewise.expr.tree import Expr
+from panewise.immutable import immutable
 from panewise.operators.rank.sorting import SortKey
 from panewise.windows.aggregates import Measure
 
@@ -18,7 +19,7 @@ MATCH_TIME = "[MATCH_ROWTIME]"
 Skip = Literal["PAST LAST ROW", "TO NEXT ROW", "TO FIRST", "TO LAST"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Variable:
     name: str
     least: int = 1
@@ -37,7 +38,7 @@ class Variable:
         return self.name + (f"{{{bounds}}}" if short is None else short) + ("?" if self.reluctant else "")
 
 
-@dataclass(frozen=True)
+@immutable
 class Reference:
     """Something about the rows that one variable has taken, or all of them: one row's value, or an aggregate."""
 
@@ -52,7 +53,7 @@ class Reference:
         return self.function == "LAST" and not self.offset and self.variable in (None, variable)
 
 
-@dataclass(frozen=True)
+@immutable
 class Pattern:
     variables: tuple[Variable, ...]
     references: tuple[Reference, ...]

@@ -3,11 +3,11 @@
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from panewise.errors import FunctionError, UsageError
+from panewise.immutable import immutable
 from panewise.operators.process.values import isolated
 from panewise.windows.durations import Duration, millis, spell
 from panewise.windows.state import shown_name
@@ -20,7 +20,7 @@ _GRACE_S = 5.0
 _caller = threading.local()
 
 
-@dataclass(frozen=True)
+@immutable
 class Limits:
     concurrency: int = 100
     timeout_ms: int = 30_000

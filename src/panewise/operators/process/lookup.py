@@ -2,13 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from panewise.columns.schema import Field, Schema
+from panewise.immutable import immutable
 from panewise.operators.contract import Batch, Operator, OperatorMetrics, Snapshot
 from panewise.operators.process.apply import in_steps
 from panewise.operators.process.awaiting import Limits, Raised, awaited
@@ -20,7 +21,7 @@ from panewise.windows.state import shown_name
 _CACHED_KEYS = 100_000
 
 
-@dataclass(frozen=True)
+@immutable
 class Calling:
     left: bool  # whether a row with no match is kept
     refresh_ms: int | None  # how long an answer is used again, after the batch that asked for it

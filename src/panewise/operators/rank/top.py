@@ -1,7 +1,6 @@
 """Top-N with no window: the best rows of each key, as a changelog."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 from panewise.columns.arrays import Bools, Ints, column_of, frozen
 from panewise.columns.changes import OP_FIELD, without_op
 from panewise.columns.schema import Field, Schema
+from panewise.immutable import immutable
 from panewise.kernels import top
 from panewise.operators.contract import Batch, OperatorContext, Snapshot
 from panewise.operators.keyed import KeyedOperator
@@ -21,7 +21,7 @@ _FUNCTIONS = {"ROW_NUMBER": top.ROW_NUMBER, "RANK": top.RANK, "DENSE_RANK": top.
 _BATCH_ROWS = 1 << 17
 
 
-@dataclass(frozen=True)
+@immutable
 class TopN:
     n: int
     order: tuple[SortKey, ...]

@@ -1,7 +1,6 @@
 """The best rows of each window. A window's rows share their time, which is its last millisecond."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from panewise.columns.arrays import Ints, column_of, empty_rows, values_of
 from panewise.columns.ordering import sortable
 from panewise.columns.schema import Schema
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorMetrics, RowTaker, Snapshot
 from panewise.operators.rank.sorting import RankFunction, SortKey, contenders, group_starts, places, sort_order, taken
 from panewise.operators.stored import restored, stored
@@ -19,7 +19,7 @@ from panewise.windows.grid import FOREVER
 _BATCH_ROWS = 1 << 16
 
 
-@dataclass(frozen=True)
+@immutable
 class Ranking:
     n: int | None  # None keeps every row
     order: tuple[SortKey, ...]

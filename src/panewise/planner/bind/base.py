@@ -2,20 +2,20 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from panewise.columns.schema import Schema
 from panewise.columns.scope import Scope
+from panewise.immutable import immutable
 from panewise.operators.contract import Operator, OperatorContext
 from panewise.plan.node import Node
 
 KeySelector = Callable[[pa.RecordBatch], list[pa.Array]]
 
 
-@dataclass(frozen=True)
+@immutable
 class Binding:
     """A step with types. `make` may be called often: once for each shard of its state."""
 

@@ -6,7 +6,7 @@ functions and declared types, is taken from the edited job.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from panewise.columns.required import ColumnName, TypeHint
 from panewise.columns.scope import Scope
@@ -14,6 +14,7 @@ from panewise.errors import UsageError
 from panewise.expr.expression import Expression
 from panewise.expr.terms import Term, column
 from panewise.expr.tree import Expr
+from panewise.immutable import immutable
 from panewise.operators.projection import Column, Star
 from panewise.plan.node import Node, Scan
 from panewise.plan.outputs import Output
@@ -27,7 +28,7 @@ _QUOTED = r"'[^']*'"
 _STATELESS = ("select ", "keep rows where ", "compute ", "filter with ", "map with ", "flat-map with ", "make a row ")
 
 
-@dataclass(frozen=True)
+@immutable
 class _Recorded(Expression):
     """An expression that the edited job no longer has."""
 

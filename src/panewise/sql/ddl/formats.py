@@ -1,7 +1,6 @@
 """Flink's formats: their options in our terms."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +12,7 @@ from panewise.connectors.encoders.delimited import Csv
 from panewise.connectors.encoders.envelopes import Envelopes, debezium_fields
 from panewise.connectors.formats.choice import CHANGES
 from panewise.errors import UsageError, did_you_mean
+from panewise.immutable import immutable
 from panewise.sql.ddl.options import Columns, check_fixed, is_true
 
 _JSON = (
@@ -44,7 +44,7 @@ OF_FILES = (*OF_LINES, "parquet", "avro")
 OF_MESSAGES = (*OF_LINES, "avro", "avro-confluent", "debezium-avro-confluent")
 
 
-@dataclass(frozen=True)
+@immutable
 class TableFormat:
     name: str
     options: Mapping[str, str]  # each begins with the format's name

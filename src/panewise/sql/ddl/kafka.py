@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -13,6 +12,7 @@ from panewise.connectors.kafka.sink import KafkaSink
 from panewise.connectors.kafka.source import KafkaSource
 from panewise.connectors.server import check_options, names_in
 from panewise.errors import UsageError, did_you_mean
+from panewise.immutable import immutable
 from panewise.plan.endpoints import Sink, Source
 from panewise.sql.ddl.formats import OF_MESSAGES, TableFormat
 from panewise.sql.ddl.kafka_properties import translated
@@ -38,7 +38,7 @@ _COMMITS = "commit.offsets.on.checkpoint"
 _NO_COLUMNS = Columns()
 
 
-@dataclass(frozen=True)
+@immutable
 class _Topic:
     """A table's options, taken apart. One table may serve as both source and sink."""
 

@@ -1,11 +1,12 @@
 """Reading the options that Flink's connectors have in common."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import pyarrow as pa
 
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 
 # Only their default is supported.
 _FIXED = {
@@ -18,7 +19,7 @@ _FIXED = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Columns:
     """What a connector is told of its table."""
 

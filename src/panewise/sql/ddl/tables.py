@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -11,6 +11,7 @@ from panewise.columns.types import TEXT, is_text
 from panewise.errors import UnknownColumn, UsageError
 from panewise.expr.coercion import common_type
 from panewise.expr.expression import Dialect, Formula
+from panewise.immutable import immutable
 from panewise.operators.projection import Star
 from panewise.plan.endpoints import PlanProperties, Reading, Sink, Source
 from panewise.plan.node import Node, Scan, is_live
@@ -31,7 +32,7 @@ def _zoned(kind: pa.DataType, zone: str) -> pa.DataType:
     return pa.timestamp(kind.unit, zone) if pa.types.is_timestamp(kind) and kind.tz else kind
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class _Stored(Compute):
     """Casts columns to a table's types. They keep their names, and so their meaning."""
 
@@ -59,7 +60,7 @@ def _holds(kind: pa.DataType, source: pa.DataType) -> bool:
     return bool(kind == source or (not pa.types.is_floating(kind) and common_type(kind, source) == kind))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Declared:
     table: CreateTable
     source: Source | None = None  # given for the same name from outside the script, in place of the connector's

@@ -1,6 +1,5 @@
 """What a script says, in the few forms that we run. Unlike sqlglot's tree, these are immutable and can be pickled."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from panewise.expr.terms import MAX_NESTING as MAX_NESTING
@@ -16,16 +15,17 @@ from panewise.expr.terms import conjuncts as conjuncts
 from panewise.expr.terms import hidden_name as hidden_name
 from panewise.expr.terms import number as number
 from panewise.expr.terms import quoted as quoted
+from panewise.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class Named:
     name: str
     place: Place
     options: tuple[tuple[str, str], ...] = ()  # from a hint
 
 
-@dataclass(frozen=True)
+@immutable
 class Aliased:
     table: "Table"
     alias: str
@@ -33,7 +33,7 @@ class Aliased:
     place: Place
 
 
-@dataclass(frozen=True)
+@immutable
 class Windowed:
     """TUMBLE, HOP, CUMULATE or SESSION as a table function."""
 
@@ -53,7 +53,7 @@ class Quantified(NamedTuple):
     place: Place
 
 
-@dataclass(frozen=True)
+@immutable
 class Matched:
     """MATCH_RECOGNIZE."""
 
@@ -69,17 +69,17 @@ class Matched:
     place: Place
 
 
-@dataclass(frozen=True)
+@immutable
 class Lateral:
     subquery: Aliased
 
 
-@dataclass(frozen=True)
+@immutable
 class Unnest:
     array: Term
 
 
-@dataclass(frozen=True)
+@immutable
 class Joined:
     kind: str  # INNER, LEFT, RIGHT or FULL
     left: "Table"
@@ -91,7 +91,7 @@ class Joined:
     natural: bool = False
 
 
-@dataclass(frozen=True)
+@immutable
 class Select:
     items: tuple[tuple[Term, str | None], ...]
     table: "Table | None"
@@ -104,13 +104,13 @@ class Select:
     state_ttls: tuple[tuple[str, str], ...] = ()  # from the hint STATE_TTL: a table's alias and a duration
 
 
-@dataclass(frozen=True)
+@immutable
 class UnionAll:
     parts: tuple["Table", ...]
     place: Place
 
 
-@dataclass(frozen=True)
+@immutable
 class SetOperation:
     kind: str  # UNION, INTERSECT or EXCEPT
     distinct: bool  # always, for UNION
@@ -119,7 +119,7 @@ class SetOperation:
     place: Place
 
 
-@dataclass(frozen=True)
+@immutable
 class Sorted:
     query: "Table"
     order: tuple[Term, ...]
@@ -128,7 +128,7 @@ class Sorted:
     offset: int = 0
 
 
-@dataclass(frozen=True)
+@immutable
 class With:
     views: tuple[Aliased, ...]
     query: "Table"
@@ -151,7 +151,7 @@ class ColumnDefinition(NamedTuple):
 LIKE_PARTS = ("CONSTRAINTS", "DISTRIBUTION", "GENERATED", "METADATA", "OPTIONS", "PARTITIONS", "WATERMARKS")
 
 
-@dataclass(frozen=True)
+@immutable
 class CreateTable:
     name: str
     columns: tuple[ColumnDefinition, ...]
@@ -166,26 +166,26 @@ class CreateTable:
     excluded: frozenset[str] = frozenset()  # the `LIKE_PARTS` that it does not take from `like`
 
 
-@dataclass(frozen=True)
+@immutable
 class CreateView:
     view: Aliased
     if_absent: bool
 
 
-@dataclass(frozen=True)
+@immutable
 class Drop:
     table: Named
     if_exists: bool
 
 
-@dataclass(frozen=True)
+@immutable
 class Setting:
     key: str
     value: str | None  # None resets it
     place: Place
 
 
-@dataclass(frozen=True)
+@immutable
 class Insert:
     target: Named
     columns: tuple[str, ...]

@@ -1,12 +1,13 @@
 """GROUP BY: which window it means, and the steps that aggregate in it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from panewise.columns.required import EVERYTHING, RequiredColumns, TypeHint
 from panewise.columns.scope import Scope
 from panewise.errors import did_you_mean
 from panewise.expr.binding import check_call
+from panewise.immutable import immutable
 from panewise.operators.projection import Star
 from panewise.plan.assign import Assign, Regroup, Whole
 from panewise.plan.node import Node, is_live
@@ -28,7 +29,7 @@ _COLUMNS = {bound: name for name, bound in BOUNDS.items()}
 _PROPERTIES = {"START": START, "END": END, "ROWTIME": TIME, "PROCTIME": TIME}
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class AllGrouped(Compute):
     """For SELECT * with GROUP BY: the columns are checked once they are known."""
 

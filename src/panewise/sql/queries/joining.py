@@ -1,10 +1,11 @@
 """Choosing how to run a join, and joins with the items of an array."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from panewise.columns.schema import Schema, unused
 from panewise.expr.expression import split_path
+from panewise.immutable import immutable
 from panewise.operators.join.caching import Caching
 from panewise.operators.projection import Star
 from panewise.plan.joins import (
@@ -44,7 +45,7 @@ from panewise.sql.queries.subqueries import only_item
 from panewise.sql.queries.versions import temporal_join
 
 
-@dataclass(frozen=True)
+@immutable
 class Surroundings:
     """What a SELECT says that bears on the joins in its FROM."""
 

@@ -1,7 +1,6 @@
 """Steps that take columns by position, and so may have to wait for rows to learn their names."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import pyarrow as pa
@@ -10,6 +9,7 @@ from panewise.columns.required import DISTINCT_ROWS, EVERYTHING, RequiredColumns
 from panewise.columns.schema import unused
 from panewise.columns.scope import Scope
 from panewise.expr.expression import Formula
+from panewise.immutable import immutable
 from panewise.operators.projection import Star
 from panewise.plan.assign import Assign, Whole
 from panewise.plan.endpoints import PlanProperties
@@ -61,7 +61,7 @@ def without_flags(node: Node) -> Node:
     return Compute((node,), (Star(without=flags),)) if flags else node
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Renamed(Node):
     """The input's columns under other names, as a column list or an INSERT gives them."""
 

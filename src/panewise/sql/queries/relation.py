@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from panewise.errors import UsageError, did_you_mean
 from panewise.expr.expression import Dialect, Formula, split_path
+from panewise.immutable import immutable
 from panewise.operators.projection import Column, Star
 from panewise.plan.joins import IntervalJoin, TemporalJoin
 from panewise.plan.node import Node, is_live, scans, walk
@@ -28,7 +29,7 @@ class Context:
     spark: bool = False  # whether Spark's spelling has been seen
 
 
-@dataclass(frozen=True)
+@immutable
 class Relation:
     node: Node
     context: Context

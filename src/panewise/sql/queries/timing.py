@@ -1,9 +1,10 @@
 """Giving rows their time. The time column is the one that a query windows on, so this happens when one does."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from panewise.errors import UsageError, did_you_mean
 from panewise.expr.expression import Formula
+from panewise.immutable import immutable
 from panewise.operators.projection import Star
 from panewise.plan.endpoints import Reading
 from panewise.plan.joins import FiniteJoin, IntervalJoin, Join, RegularJoin, TemporalJoin, Unnest
@@ -29,7 +30,7 @@ from panewise.sql.queries.lineage import (
 from panewise.sql.queries.positional import column_names
 
 
-@dataclass(frozen=True)
+@immutable
 class Watermark:
     column: str | None  # None if any column will do
     delay_ms: int | None

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +14,7 @@ from panewise.connectors.sources.memory import originals_in, parse_frame
 from panewise.engines.local.first_times import first_time_for
 from panewise.engines.spark.inputs.watermarks import Partitions
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.operators.contract import Original
 from panewise.plan.endpoints import Control, FirstTime, Parsed, RawChunk, Source
 from panewise.plan.node import Node, scans
@@ -35,7 +36,7 @@ class Stretch(NamedTuple):
     raw_chunks: Iterable[tuple[Parsed, pa.RecordBatch]]  # each with a receipt for each of its rows
 
 
-@dataclass(frozen=True)
+@immutable
 class Site:
     """Where a job runs."""
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from panewise.columns.arrays import Ints, frozen
+from panewise.immutable import immutable
 from panewise.operators.clock_guard import ClockGuard, report_ahead, wall_time
 from panewise.operators.contract import NO_INTS, Batch, earliest
 from panewise.operators.watermarks import first_time
@@ -56,7 +57,7 @@ def _sampled(times: Ints) -> Ints:
     return np.append(np.minimum.reduceat(earlier, np.arange(_SAMPLED) * len(earlier) // _SAMPLED), times[-_SAMPLED:])
 
 
-@dataclass(frozen=True)
+@immutable
 class Partitions:
     """How an input's rows are ordered."""
 

@@ -5,7 +5,6 @@ A block's table has the rows' columns, then their times and watermarks, then the
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -21,6 +20,7 @@ from panewise.columns.types import TEXT, is_number
 from panewise.columns.values import batch_of
 from panewise.engines.spark.shuffle.blobs import blob_of, opened, rows_in
 from panewise.errors import UnknownColumn
+from panewise.immutable import immutable
 from panewise.operators.contract import Batch
 from panewise.operators.portable import TIMING
 from panewise.runtime.state_format import schema_json
@@ -128,7 +128,7 @@ def _spelled(values: pa.Array) -> pa.Array:
     return pc.if_else(column_of(whole), wholes.cast(TEXT), floats.cast(TEXT))
 
 
-@dataclass(frozen=True)
+@immutable
 class ShuffleBlock:
     header: dict[str, Any]
     table: pa.RecordBatch | None  # None if the sender has yet to see the columns
