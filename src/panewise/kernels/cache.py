@@ -18,7 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import llvmlite
+import llvmlite.binding
 import numba
 import numpy as np
 from numba.core import caching, compiler, config, serialize
@@ -136,7 +136,7 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if self._target is None or compiled.library.has_dynamic_globals:  # those are addresses in this process
             return
-        data = serialize.dumps(compiled._reduce())
+        data = serialize.dumps(_without_bitcode(compiled))
         draft = self._target.with_suffix(f".{uuid.uuid4().hex}")
         with suppress(OSError):  # a full disk costs the next run some seconds, and this one nothing
             try:
@@ -144,6 +144,16 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
                 draft.replace(self._target)
             finally:
                 draft.unlink(missing_ok=True)
+
+
+def _without_bitcode(compiled: Any) -> tuple[Any, ...]:
+    """Numba keeps it so that other functions can inline this one. No kernel calls another, and it is slow to load.
+
+    In its place goes a module that only names the entry point, since Numba looks there for what the code defines.
+    """
+    (name, kind, (machine_code, _)), *rest = compiled._reduce()
+    entry = f'define void @"{compiled.fndesc.llvm_cpython_wrapper_name}"() {{ ret void }}'
+    return (name, kind, (machine_code, llvmlite.binding.parse_assembly(entry).as_bitcode())), *rest
 
 
 def _load(path: Path, context: Any) -> Any:
