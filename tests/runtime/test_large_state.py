@@ -1,11 +1,13 @@
 """State on disk, key groups on threads, and state that is freed: none of them changes a result."""
 
+import random
 import threading
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+import panewise
 from panewise import Aggregate, Count, ManualClock, Session, Sliding, Trailing, Tumbling, agg, evictors, read, sql
 
 START_MS = 1_700_000_000_000
@@ -187,3 +189,61 @@ def test_sorting_goes_to_disk_and_keeps_ties_in_order(no_least_budget, tmp_path,
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
     with pytest.raises(Exception, match="Cannot move state"):
         ordered()
+
+
+@pytest.mark.parametrize("sizes", [(40, 3), (3000, 3000)])
+def test_keys_of_several_columns_that_keep_coming(sizes):
+    rng = random.Random(1)
+    count = 60_000
+    reach = [[1 + size * index // count for index in range(count)] for size in (*sizes, 2)]
+    columns = {name: [rng.randrange(most + 1) or None for most in own] for name, own in zip("abc", reach, strict=True)}
+    table = pa.table({"ts": [START_MS] * count, **columns})
+
+    stream = read(table.to_reader(5000), time="ts", watermark="1s").key_by("a", "b", "c").window(Tumbling("1h"))
+    found = {(row["a"], row["b"], row["c"]): row["n"] for row in stream.aggregate(n=agg.count())}
+    expected = table.group_by(list("abc")).aggregate([([], "count_all")]).to_pylist()
+    assert found == {(row["a"], row["b"], row["c"]): row["count_all"] for row in expected}
+
+
+RANKED = """
+SELECT * FROM (
+  SELECT *, {function}() OVER (PARTITION BY window_start, window_end{per} ORDER BY {order}) AS place FROM (
+    SELECT window_start, window_end, k, MOD(i, 2) AS parity, COUNT(*) AS n, {total} AS total
+    FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '2' SECOND))
+    GROUP BY window_start, window_end, k, MOD(i, 2) {having}))
+WHERE place <= 4
+"""
+
+
+@pytest.mark.parametrize(
+    "differences",
+    [
+        {},
+        {"order": "n, k DESC"},
+        {"function": "RANK", "order": "n DESC"},
+        {"function": "DENSE_RANK", "order": "n DESC"},
+        {"per": ", parity"},
+        {"having": "HAVING COUNT(*) < 15"},
+        {"total": "-SUM(v)", "order": "total DESC, k"},
+        {"total": "SUM(v) FILTER (WHERE MOD(i, 7) = 0)", "order": "total, k"},
+    ],
+    ids=str,
+)
+def test_shards_keep_every_result_that_a_ranking_needs(differences):
+    usual = {"function": "ROW_NUMBER", "per": "", "order": "n DESC, k", "total": "SUM(v)", "having": ""}
+    query, table = RANKED.format(**usual | differences), events(400_000, 3000, per_ms=50)
+
+    def results(threads):
+        stream = sql(query, t=read(table, time="ts", watermark="2s")).configure(threads=threads, rejects=[].append)
+        return stream.to_arrow().sort_by([(name, "ascending") for name in ("window_end", "place", "k", "parity")])
+
+    assert results(6).equals(results(1))
+
+
+def test_a_window_that_is_ranked_gives_its_other_output_every_result():
+    table, every = events(400_000, 3000, per_ms=50), []
+    windows = read(table, time="ts", watermark="2s").key_by("k").window(Tumbling("1s")).aggregate(n=agg.count())
+
+    outputs = windows.top(3, by="n").to(lambda row: None), windows.to(every.append)
+    summary = panewise.run(*outputs, threads=6, rejects=[].append)
+    assert sum(row["n"] for row in every) == summary.counted > 300_000

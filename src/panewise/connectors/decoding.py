@@ -138,11 +138,12 @@ class Decoder:
                     metrics.notice(notice)
                 yield self._batch(prepared, columns, faults, metrics, now)
                 return
+            texts = {name for name, column in zip(self._names, columns, strict=True) if self._stays_text(name, column)}
             for undo in marks:
                 undo()
-            settled, self._names, self._order = self._names, names, []
+            self._names, self._order = names, []
             if looks_ahead:
-                self._look_ahead({name for name, column in zip(settled, columns, strict=True) if column.type == TEXT})
+                self._look_ahead(texts)
                 prepared = self.prepare(replace(prepared.raw_chunk, parse=partial(replace, prepared.parsed)))
                 continue
             readers = {name: reader for name in prepared.drafts if (reader := self._reader(name))}
@@ -164,6 +165,10 @@ class Decoder:
         if not self._may_look_ahead or self.read >= LOOK_AHEAD_ROWS:
             return False
         return any(reader.has_respelled for reader in list(self._readers.values()))
+
+    def _stays_text(self, name: str, column: pa.Array) -> bool:
+        """Words for null alone may yet be followed by numbers."""
+        return column.type == TEXT and not (name in self._readers and self._readers[name].has_respelled)
 
     def _look_ahead(self, texts: set[str]) -> None:
         """Give the columns that are passed on the types that they have after the input's first rows.
