@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from panewise.kernels.cache import keep_on_disk, note_source
-from panewise.kernels.steps import inline_in_kernels
+from panewise.kernels.inlining import inline_in_kernels
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
