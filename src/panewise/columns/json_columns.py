@@ -13,6 +13,7 @@ from panewise.kernels.delimited import Places
 
 Members = dict[str, tuple[Bytes, Places]]  # each one's kinds and spans
 _MOST_KEYS = 512
+_USUAL_CELLS = 1 << 20  # larger arrays come from the system each time, as fresh pages
 _MOST_CELLS = 1 << 23
 _KIND_BY_FIRST_BYTE = np.full(256, kernel.OTHER, np.uint8)
 _KIND_BY_FIRST_BYTE[list(b"-0123456789")] = kernel.NUMBER
@@ -21,11 +22,13 @@ _KIND_BY_FIRST_BYTE[list(b'n"')] = kernel.NULL, kernel.STRING
 
 def members_of(data: Bytes, objects: Places) -> tuple[Members, Bools] | None:
     """The members of the valid objects, and which those are; or None if their keys are too varied for this way."""
-    room = min(_MOST_KEYS, _MOST_CELLS // max(len(objects), 1))
-    keys, good = np.empty((room, 2), np.int32), np.empty(len(objects), bool)
-    kinds, spans = np.empty((room, len(objects)), np.uint8), np.empty((room, len(objects), 2), np.int32)
-    count = kernel.find_members(data, objects, keys, kinds, spans, good)
-    names = [decode(data[start:end].tobytes().decode()) for start, end in keys[: max(count, 0)]]
+    most = min(_MOST_KEYS, _MOST_CELLS // max(len(objects), 1))
+    for room in sorted({min(_USUAL_CELLS // max(len(objects), 1), most), most}):
+        keys, good = np.empty((room, 4), np.int32), np.empty(len(objects), bool)
+        kinds, spans = np.empty((room, len(objects)), np.uint8), np.empty((room, len(objects), 2), np.int32)
+        if (count := kernel.find_members(data, objects, keys, kinds, spans, good)) >= 0:
+            break
+    names = [decode(data[start:end].tobytes().decode()) for start, end in keys[: max(count, 0), :2]]
     if len(set(names)) != count or not all(map(str.isprintable, names)):
         return None
     if good.all():

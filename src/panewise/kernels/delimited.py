@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from panewise.kernels.arrays import Bytes, Ints
 from panewise.kernels.jit import kernel
-from panewise.kernels.scanning import BLOCK, SHORT, bit_count, copy_short, lowest_bit, matches
+from panewise.kernels.scanning import BLOCK, HALF, SHORT, bit_count, copy_short, lowest_bit, matches, outside
 
 # In place of a count of fields:
 BLANK = 0  # nothing but separators, quotes and spaces
@@ -162,17 +162,28 @@ def join_lines(offsets: Ints, data: Bytes, line_feeds: bool, text: Bytes) -> tup
 
 
 @kernel
-def find_lines(data: Bytes, lines: Places) -> None:
-    """Where each line starts, and where its line feed is. `lines` has room for exactly those."""
+def find_lines(data: Bytes, lines: Places, opening: int) -> tuple[bool, bool]:
+    """Where each line starts, and where its line feed is. `lines` has room for exactly those.
+
+    Returns whether all is ASCII, and whether any line starts with the byte `opening`.
+    """
     count, start, whole = 0, 0, len(data) - len(data) % BLOCK
+    high, opened = 0, False
     for block in range(0, whole + 1, BLOCK):
-        marks = matches(data, block, _LF) if block < whole else 0
-        for at in range(block, block if block < whole else len(data)):
-            marks |= int(data[at] == _LF) << (at - block)
+        marks = 0
+        if block < whole:
+            marks = matches(data, block, _LF)
+            high |= (outside(data, block, 0, 127) | outside(data, block + HALF, 0, 127)) << HALF
+        else:
+            for at in range(block, len(data)):
+                marks |= int(data[at] == _LF) << (at - block)
+                high |= data[at] > 127
         while marks:
             end = block + lowest_bit(marks)
             lines[np.uint64(count), 0], lines[np.uint64(count), 1] = start, end
+            opened |= data[np.uint64(start)] == opening
             count, start, marks = count + 1, end + 1, marks & (marks - 1)
+    return high == 0, opened
 
 
 @kernel

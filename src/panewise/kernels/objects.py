@@ -5,7 +5,7 @@ import numpy as np
 from panewise.kernels.arrays import Bools, Bytes
 from panewise.kernels.delimited import Places
 from panewise.kernels.jit import kernel, step
-from panewise.kernels.scanning import HALF, differences, either_matches, lowest_bit
+from panewise.kernels.scanning import HALF, differences, either_matches, lowest_bit, outside
 
 NULL = 0  # or absent
 STRING = 1  # with no escape in it
@@ -15,6 +15,7 @@ OTHER = 4
 
 _QUOTE, _BACKSLASH = 34, 92
 _KEY, _COLON, _VALUE, _AFTER = range(4)  # what comes next
+_LEAD, _LEAD_SIZE = 2, 3  # of a key: it with its colon and spaces, if those follow at once
 _WORDS = np.frombuffer(b"null true false ", np.uint8)
 _ESCAPES = np.isin(np.arange(256), list(b'"\\/bfnrtu'))
 _HEX = np.isin(np.arange(256), list(b"0123456789abcdefABCDEF"))
@@ -60,6 +61,44 @@ def _number_end(data: Bytes, at: int) -> int:
     return at
 
 
+@step
+def _usual_members(
+    data: Bytes, at: int, end: int, key: int, keys: Places, kinds: Bytes, spans: Places, row: int
+) -> tuple[int, int, int]:
+    """Most members have the key that came next before, and a short string or a plain number. Take a run of those.
+
+    Returns the last key taken, how far it has got, and what comes next.
+    """
+    while key < len(keys) and at + 3 * HALF <= len(data):
+        index = np.uint64(key)
+        size = keys[index, _LEAD_SIZE]
+        value = at + size
+        if lowest_bit(differences(data, int(keys[index, _LEAD]), at)) < size or value >= end:
+            break
+        if data[np.uint64(value)] == _QUOTE:
+            kind, after = (
+                STRING,
+                value + 2 + lowest_bit(either_matches(data, value + 1, _QUOTE, _BACKSLASH) | 1 << HALF),
+            )
+            usual = data[np.uint64(after - 1)] == _QUOTE
+        else:
+            first = value + int(data[np.uint64(value)] == 45)
+            others = outside(data, first, 48, 57)
+            whole, fraction = lowest_bit(others), lowest_bit(others & (others - 1))
+            has_point = data[np.uint64(first + whole)] == 46
+            kind, after = NUMBER, first + (fraction if has_point else whole)
+            usual = (whole > 0) & ((whole == 1) | (data[np.uint64(first)] != 48)) & (after < first + HALF)
+            usual &= (data[np.uint64(after - 1)] != 46) & ((data[np.uint64(after)] | 32) != 101)
+        if not usual or after >= end:
+            return key, value, _VALUE
+        kinds[index, np.uint64(row)] = kind
+        spans[index, np.uint64(row), 0], spans[index, np.uint64(row), 1] = value, after
+        if data[np.uint64(after)] != 44:
+            return key, after, _AFTER
+        key, at = key + 1, after + 1
+    return key - 1, at, _KEY
+
+
 @kernel
 def find_members(data: Bytes, objects: Places, keys: Places, kinds: Bytes, spans: Places, good: Bools) -> int:
     """Locate each member of each object, by the number of its key, in `kinds[key, row]` and `spans[key, row]`.
@@ -75,27 +114,11 @@ def find_members(data: Bytes, objects: Places, keys: Places, kinds: Bytes, spans
         if at < end and data[np.uint64(at)] == 123:
             at, depth, wanted, fresh = at + 1, 1, _KEY, True
         while at < end:
-            # Most members have the key that came next before, and a short string or a number.
-            while wanted == _KEY and depth == 1 and key + 1 < known and at + 3 * HALF <= len(data):
-                first, colon = int(keys[np.uint64(key + 1), 0]), int(keys[np.uint64(key + 1), 1])
-                first -= data[np.uint64(first - 1)] == 32  # the spaces around it tend to be the same too
-                size = colon - first + 1 + (data[np.uint64(colon + 1)] == 32)
-                value = at + size
-                if lowest_bit(differences(data, first, at)) < size or data[np.uint64(colon)] != 58 or value >= end:
-                    break
-                key, at, wanted, fresh, after = key + 1, value, _VALUE, False, 0
-                if data[np.uint64(at)] == _QUOTE:
-                    kind, after = (
-                        STRING,
-                        at + 2 + lowest_bit(either_matches(data, at + 1, _QUOTE, _BACKSLASH) | 1 << HALF),
-                    )
-                    after = after if data[np.uint64(after - 1)] == _QUOTE else 0
-                elif data[np.uint64(at)] <= 57:
-                    kind, after = NUMBER, _number_end(data, at)
-                if 0 < after < end:
-                    kinds[np.uint64(key), row] = kind
-                    spans[np.uint64(key), row, 0], spans[np.uint64(key), row, 1] = at, after
-                    at, wanted = (after + 1, _KEY) if data[np.uint64(after)] == 44 else (after, _AFTER)
+            if wanted == _KEY and depth == 1:
+                last, at, wanted = _usual_members(data, at, end, key + 1, keys[:known], kinds, spans, row)
+                fresh, key = fresh and last == key, last
+                if wanted == _AFTER and at + 1 == end and data[np.uint64(at)] == 125:
+                    at, closed = end, True
             if at >= end:
                 break
             byte, after = data[np.uint64(at)], at + 1
@@ -126,7 +149,11 @@ def find_members(data: Bytes, objects: Places, keys: Places, kinds: Bytes, spans
                         if known == len(keys):
                             return -1
                         key, known = known, known + 1
-                        keys[key, 0], keys[key, 1] = at, after
+                        lead = at - int(data[at - 1] == 32)  # the spaces around a key tend to be the same too
+                        size = (
+                            after + 1 + int(data[min(after + 1, end)] == 32) - lead if data[after] == 58 else 2 * HALF
+                        )
+                        keys[key, 0], keys[key, 1], keys[key, _LEAD], keys[key, _LEAD_SIZE] = at, after, lead, size
                         for other in range(len(objects)):
                             kinds[key, other] = NULL
             else:

@@ -130,3 +130,20 @@ def last_digits(typing: Any, data: Any, end: Any, count: Any) -> Any:
         )
 
     return types.UniTuple(types.int64, 2)(data, types.int64, types.int64), generate
+
+
+@intrinsic
+def outside(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+    """Bit i says whether `data[at + i]` is below `low` or above `high`, for `HALF` bytes. Higher bits are set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, at, low, high = arguments
+        block = builder.load(_address(context, builder, data, array, at, HALF), align=1)
+        above_low, most = (
+            builder.sub(block, _spread(builder, low, HALF)),
+            _spread(builder, builder.sub(high, low), HALF),
+        )
+        inside = builder.bitcast(builder.icmp_unsigned("<=", above_low, most), ir.IntType(HALF))
+        return builder.not_(builder.zext(inside, _WORD))
+
+    return types.int64(data, types.int64, types.int64, types.int64), generate

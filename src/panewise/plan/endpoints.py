@@ -65,7 +65,7 @@ class Control:
     stop: threading.Event = field(default_factory=threading.Event)  # when set, give up waiting soon
     notice: Callable[[str], None] = lambda text: None
     first_time: FirstTime | None = None  # for a source whose rows a watermark follows
-    scale: int = 1  # how many times their usual size the chunks of a file should be
+    scale: int = 1  # how many times their usual size chunks may be, when input is waiting
     thread: int = field(default_factory=threading.get_ident)  # the one that drives the job
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-_MOST_SCALE = 3  # a chunk stays below the longest record
+_MANY_THREADS, _MOST_SCALE = 6, 3  # a chunk stays below the longest record
 _AMPLE_MEMORY, _LARGE_BLOCK = 1 << 30, 31 << 20
 
 
@@ -34,8 +34,10 @@ def usable_memory(root: Path = Path("/")) -> int:
 
 
 def chunk_scale(threads: int, budget: int) -> int:
-    """What a chunk costs the driver, and each shard, hardly depends on its size. So more threads take larger ones."""
-    return min(max(min(threads // 2, budget // _AMPLE_MEMORY), 1), _MOST_SCALE)
+    """What a chunk costs the driver, and each shard, hardly depends on its size. So they are larger where memory is
+    ample, and more so with many threads.
+    """
+    return max(min(_MOST_SCALE if threads >= _MANY_THREADS else 2, budget // _AMPLE_MEMORY), 1)
 
 
 def keep_freed_memory(budget: int) -> None:

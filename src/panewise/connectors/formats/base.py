@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,12 @@ def legible(record: bytes) -> str:
     return record.rstrip(b"\r\n").decode(errors="backslashreplace")
 
 
+class Lines(NamedTuple):
+    spans: Any  # where each starts, and where its line feed is
+    are_ascii: bool
+    has_lists: bool  # whether any starts with a bracket
+
+
 @immutable
 class Chunk:
     """Whole records in UTF-8: the first `size` bytes of `data`, the last of which is a line feed."""
@@ -46,17 +52,15 @@ class Chunk:
 
     def is_utf8(self) -> bool:
         try:
-            return self.data.isascii() or bool(str(memoryview(self.data)[: self.size], "utf-8"))
+            return bool(str(memoryview(self.data)[: self.size], "utf-8"))
         except UnicodeDecodeError:
             return False
 
-    def line_spans(self) -> Any:
-        """Where each line starts, and where its line feed is."""
+    def find_lines(self) -> Lines:
         from panewise.kernels.delimited import find_lines
 
         spans = np.empty((self.lines, 2), np.int32)
-        find_lines(self.array, spans)
-        return spans
+        return Lines(spans, *find_lines(self.array, spans, ord("[")))
 
 
 class Format(ABC):

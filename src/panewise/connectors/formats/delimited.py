@@ -191,7 +191,7 @@ class Delimited(Format):
         if garbled := _garbled(columns.values()):
             faults |= dict.fromkeys(records[garbled].tolist(), NOT_UTF8)
             records, columns = _without(garbled, records, columns)
-        line_ends = cache(lambda: chunk.line_spans()[:, 1])
+        line_ends = cache(lambda: chunk.find_lines().spans[:, 1])
 
         def lines_of(which: Ints) -> Ints:
             return which if len(counts) == chunk.lines else np.searchsorted(line_ends(), starts[which])

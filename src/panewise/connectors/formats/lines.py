@@ -106,9 +106,9 @@ class JsonLines(_LineFormat):
     def _by_kernel(self, chunk: Chunk, required: RequiredColumns) -> Parsed | None:
         from panewise.columns.json_columns import column_at, members_of
 
-        lines = chunk.line_spans()
-        objects, numbers = _with_items(chunk.array, lines)
-        found = members_of(chunk.array, objects) if chunk.is_utf8() else None
+        lines, are_ascii, has_lists = chunk.find_lines()
+        objects, numbers = _with_items(chunk.array, lines) if has_lists else (lines, in_order(len(lines)))
+        found = members_of(chunk.array, objects) if are_ascii or chunk.is_utf8() else None
         if found is None:
             return None
         members, good = found
@@ -136,11 +136,9 @@ class JsonLines(_LineFormat):
 
 def _with_items(data: Bytes, lines: Any) -> tuple[Any, Ints]:
     """The spans of the lines, with those of a list's items in place of its own; and the line of each."""
-    are_lists = data[lines[:, 0]] == ord("[")
-    if not are_lists.any():
-        return lines, in_order(len(lines))
     from panewise.columns.nested import parts_of
 
+    are_lists = data[lines[:, 0]] == ord("[")
     lists = lines[are_lists]
     lists[:, 1] -= data[lists[:, 1] - 1] == ord("\r")
     offsets, items = parts_of(data, lists)

@@ -90,7 +90,8 @@ def read_file(
 
     `end` is where a split ends: a row of a Parquet file, or a byte of a plain one. With `head`, chunks are small.
     """
-    most = _HEAD if head else cutting.BLOCK * control.scale
+    scale = 1 if options.encoding else control.scale  # in UTF-8 a block may be three times as long
+    most = _HEAD if head else cutting.BLOCK * scale
     for parse, after, share in _pieces(path, options, required, place, control, end, most):
         yield with_folders(parse, path, options, required), after, share
 

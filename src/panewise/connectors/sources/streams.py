@@ -46,10 +46,10 @@ class StreamSource(Source):
         """Blocks of bytes, each as soon as it is there."""
 
     def read(self, required: RequiredColumns, position: Any, control: Control) -> Iterator[RawChunk]:
-        cutter = Cutter(self._format, self._name, required, control.notice)
+        cutter = Cutter(self._format, self._name, required, control.notice, scale=control.scale)
         try:
             with self._open() as blocks:
-                arrivals: Arrivals[bytes] = Arrivals(BLOCK)
+                arrivals: Arrivals[bytes] = Arrivals(BLOCK * control.scale)
                 arrivals.weigh_by(len)
                 arrivals.pull(blocks, transcoder(self._options.encoding))
                 for group in arrivals.groups(control.stop, 0 if self.live else _LINGER_S):

@@ -36,9 +36,9 @@ class Parallel(Operator):
         self._rows_seen, self._watermark = 0, NEVER
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
+        self._rows_seen += len(batch)
         if not self._all_metrics and self._rows_seen > _SPREAD_AFTER_ROWS:
             self._spread()
-        self._rows_seen += len(batch)
         for result in self._together(batch, side) if self._all_metrics else self._shards[0].process(batch, side):
             self._watermark = result.watermark
             yield result
