@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from panewise.columns.arrays import Ints, binary_column, bytes_of, column_of, frozen, valid_of
 from panewise.columns.types import TEXT
@@ -11,8 +12,8 @@ _MANY_ROWS = 4096
 
 def values_at(column: pa.Array, indices: Ints) -> pa.Array:
     """For many rows of text, it is three times as fast as Arrow's `take`. The indices are known to be in range."""
-    if column.type != TEXT or len(indices) <= _MANY_ROWS:
-        return column.take(column_of(indices))
+    if len(indices) <= _MANY_ROWS or column.type != TEXT:
+        return pc.take(column, column_of(indices), boundscheck=False)
     from panewise.kernels.text import SHORT, pick
 
     (offsets, data), new_offsets = bytes_of(column), np.empty(len(indices) + 1, np.int64)
@@ -27,6 +28,6 @@ def values_at(column: pa.Array, indices: Ints) -> pa.Array:
 
 
 def rows_at(rows: pa.RecordBatch, indices: Ints) -> pa.RecordBatch:
-    if len(indices) <= _MANY_ROWS or TEXT not in rows.schema.types:
+    if len(indices) <= _MANY_ROWS or not rows.num_columns:
         return rows.take(column_of(indices))
     return pa.RecordBatch.from_arrays([values_at(column, indices) for column in rows.columns], schema=rows.schema)

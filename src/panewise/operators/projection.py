@@ -5,14 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from panewise.columns.arrays import Ints, column_of, empty_rows
+from panewise.columns.arrays import Ints, empty_rows
 from panewise.columns.schema import Field, Role, Schema, unused
 from panewise.columns.scope import Scope
 from panewise.columns.single_rows import CLASSES, Values
 from panewise.columns.taking import values_at
-from panewise.columns.types import TEXT
 from panewise.errors import InputError
 from panewise.expr.evaluator import holds
 from panewise.expr.expression import Expression, bind_condition
@@ -166,17 +164,13 @@ class ComputeOperator(Operator):
         return result.columns, result.kept
 
     def _rows(self, rows: pa.RecordBatch, computed: list[pa.Array], kept: Ints | None) -> pa.RecordBatch:
-        own, indices = rows.num_columns, None if kept is None else column_of(kept)
+        own = rows.num_columns
 
         def column(index: int) -> pa.Array:
             if index >= own:
                 return computed[index - own]
             values = rows.column(index)
-            if kept is None:
-                return values
-            if values.type == TEXT:
-                return values_at(values, kept)
-            return pc.take(values, indices, boundscheck=False)
+            return values if kept is None else values_at(values, kept)
 
         return pa.RecordBatch.from_arrays(list(map(column, self._projection.sources)), schema=self._schema)
 

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from panewise.columns.arrays import column_of, empty_rows, values_of
 from panewise.columns.schema import Schema, derived
+from panewise.columns.taking import rows_at
 from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorMetrics, Snapshot
-from panewise.operators.rank.sorting import sort_order, taken
+from panewise.operators.rank.sorting import sort_order
 from panewise.operators.stored import restored, stored
 from panewise.state.sort_buffer import SortBuffer
 
@@ -29,7 +30,7 @@ class TimeOrderOperator(Operator):
         for rows, turns in self._held.release(batch.watermark):
             self._metrics.accepted -= len(turns)
             ordered = (
-                taken(rows, sort_order([column_of(turns), *rows.select(self._ties).columns])) if self._ties else rows
+                rows_at(rows, sort_order([column_of(turns), *rows.select(self._ties).columns])) if self._ties else rows
             )
             times, own = values_of(ordered.columns[-1], np.int64), ordered.remove_column(len(self._input))
             yield Batch(own, times, turns - 1, int(turns[-1]) - 1, batch.now, batch.zone)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints, column_of, true_of, values_of
+from panewise.columns.taking import rows_at
 
 _RUN_ROWS = 1 << 16
 
@@ -91,7 +92,7 @@ def _sorted(runs: list[tuple[pa.RecordBatch, Ints]]) -> tuple[pa.RecordBatch, In
         rows, times = pa.concat_batches([run[0] for run in runs]), np.concatenate([run[1] for run in runs])
     if len(times) > 1 and (times[1:] < times[:-1]).any():
         order = _stable_order(times)
-        return rows.take(column_of(order)), times[order]
+        return rows_at(rows, order), times.take(order)
     return rows, times
 
 

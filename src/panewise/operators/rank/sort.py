@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Ints, empty_rows
 from panewise.columns.schema import Schema
+from panewise.columns.taking import rows_at
 from panewise.operators.contract import NO_INTS, Batch, Snapshot
-from panewise.operators.rank.sorting import taken
 from panewise.operators.rank.window_top import Ranker, Ranking
 from panewise.operators.stored import restored, stored
 from panewise.state.spill_file import SpillFile
@@ -45,7 +45,7 @@ class SortOperator(Ranker):
 
     def _run(self) -> pa.RecordBatch:
         rows, self._rows, self._bytes = pa.concat_batches(self._rows), [], 0
-        return taken(rows, self._order_of(rows))
+        return rows_at(rows, self._order_of(rows))
 
     def _add(self, rows: pa.RecordBatch, times: Ints) -> None:
         if len(times):
@@ -59,7 +59,7 @@ class SortOperator(Ranker):
         size = -(-len(run) // _BLOCKS_IN_A_RUN)
         for start in range(0, len(run), size):
             self._file.add("", pa.Table.from_batches([run.slice(start, size)]))
-        self._firsts.append(taken(run, np.arange(0, len(run), size)))
+        self._firsts.append(rows_at(run, np.arange(0, len(run), size)))
 
     def _merged(self, file: SpillFile) -> Iterator[pa.RecordBatch]:
         """Read blocks in the order of their first rows. What precedes the next one's first row is then complete."""
@@ -79,8 +79,8 @@ class SortOperator(Ranker):
             if following:
                 cut = int(np.argmax(order == ends[run_of[following[0]]] - 1))
                 order, left = order[:cut], np.sort(order[cut + 1 :])
-            yield taken(rows, order)
-            kept, edges = taken(rows, left), [0, *left.searchsorted(ends).tolist()]
+            yield rows_at(rows, order)
+            kept, edges = rows_at(rows, left), [0, *left.searchsorted(ends).tolist()]
             waiting = [[kept.slice(edges[run], edges[run + 1] - edges[run])] for run in range(runs)]
 
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from panewise.columns.arrays import Bools, Ints, column_of, valid_of, values_of
+from panewise.columns.arrays import Bools, Ints, valid_of, values_of
 from panewise.columns.types import is_number
 
 _WORTH_SIFTING = 64  # rows in a run, beyond those wanted
@@ -80,7 +80,3 @@ def contenders(groups: Sequence[Ints], column: pa.Array, key: SortKey, n: int) -
         rows = slice(edges[run], edges[run + 1])
         reaches(values[rows], np.partition(values[rows], nth)[nth], out=keep[rows])
     return np.flatnonzero(keep)
-
-
-def taken(rows: pa.RecordBatch, indices: Ints) -> pa.RecordBatch:
-    return rows.take(column_of(indices))

@@ -9,10 +9,11 @@ import pyarrow as pa
 from panewise.columns.arrays import Ints, column_of, empty_rows, values_of
 from panewise.columns.ordering import sortable
 from panewise.columns.schema import Schema
+from panewise.columns.taking import rows_at
 from panewise.errors import UsageError
 from panewise.immutable import immutable
 from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorMetrics, RowTaker, Snapshot
-from panewise.operators.rank.sorting import RankFunction, SortKey, contenders, group_starts, places, sort_order, taken
+from panewise.operators.rank.sorting import RankFunction, SortKey, contenders, group_starts, places, sort_order
 from panewise.operators.stored import restored, stored
 from panewise.windows.grid import FOREVER
 
@@ -99,7 +100,7 @@ class TopOperator(Ranker):
         if self._ranking.n and self._ranking.order and not self._per and self._ranking.function != "DENSE_RANK":
             groups, key = [times, *(values_of(rows[name], np.int64) for name in self._bounds)], self._order[0]
             if (likely := contenders(groups, rows[key.column], key, self._ranking.n)) is not None:
-                rows, times = taken(rows, likely), times[likely]
+                rows, times = rows_at(rows, likely), times[likely]
         if len(times):
             self._rows.append(rows)
             self._times.append(times)
@@ -113,13 +114,13 @@ class TopOperator(Ranker):
         if self._due is not None and self._due <= batch.watermark:
             rows, times = self._held()
             waiting, due = np.flatnonzero(times > batch.watermark), np.flatnonzero(times <= batch.watermark)
-            self._hold(taken(rows, waiting), times[waiting])
-            best, ranks = self._best(taken(rows, due), times[due])
-            rows, times = taken(rows, due[best]), times[due[best]]
+            self._hold(rows_at(rows, waiting), times[waiting])
+            best, ranks = self._best(rows_at(rows, due), times[due])
+            rows, times = rows_at(rows, due[best]), times[due[best]]
         elif self._ranking.n and self._count > self._limit:
             held, held_times = self._held()
             best = np.sort(self._best(held, held_times)[0])
-            self._hold(taken(held, best), held_times[best])
+            self._hold(rows_at(held, best), held_times[best])
         rows = self._ranked(rows, ranks)
         for start in range(0, max(1, len(times)), _BATCH_ROWS):
             part, stop = times[start : start + _BATCH_ROWS], start + _BATCH_ROWS

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from panewise.columns.arrays import Ints, column_of, empty_rows, true_of
 from panewise.columns.schema import Schema, find
+from panewise.columns.taking import rows_at
 from panewise.operators.contract import NO_INTS, Batch, Operator, Original, Snapshot
-from panewise.operators.rank.sorting import group_starts, sort_order, taken
+from panewise.operators.rank.sorting import group_starts, sort_order
 from panewise.operators.stored import restored, stored
 from panewise.operators.window.assign import repeated, with_bounds
 from panewise.windows.windowing import END, START, TIME
@@ -71,8 +72,8 @@ class SessionRows(Operator):
         matched = groups[places] == groups[following]
         members, sessions = waiting[order[places[matched]]], order[following[matched]] - len(waiting)
         left = np.delete(np.arange(len(rows)), members)
-        self._hold(taken(rows, left), earliest[left])
-        return taken(rows, members[np.lexsort((members, sessions))]), np.bincount(sessions, minlength=len(closed))
+        self._hold(rows_at(rows, left), earliest[left])
+        return rows_at(rows, members[np.lexsort((members, sessions))]), np.bincount(sessions, minlength=len(closed))
 
     def snapshot(self) -> Snapshot:
         own = stored(pa.concat_batches(self._rows), self._keys, earliest=np.concatenate(self._earliest))
