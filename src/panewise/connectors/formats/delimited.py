@@ -153,17 +153,13 @@ class Delimited(Format):
 
     def _columns(self, chunk: Chunk, wanted: list[int]) -> tuple[Any, Any, Ints, dict[int, pa.Array]]:
         """Where each record starts, its count of fields, which records are rows, and the wanted columns of those."""
-        from panewise.columns.spans import every_field, text_at
-        from panewise.kernels.unquoted import SPARE, find_fields
+        from panewise.columns.spans import Unquoted, text_at
 
         data, width = chunk.array, len(self.names or ())
-        if 0 < chunk.lines * width <= chunk.size and not self.trim:
-            fields, starts = np.empty(chunk.lines * width + 1 + SPARE, np.int32), np.empty(chunk.lines + 1, np.int32)
-            if ending := find_fields(data, *self._marks, width, fields, starts):
-                columns = {
-                    at: every_field(data, fields[at:-SPARE], width, ending if at == width - 1 else 1) for at in wanted
-                }
-                return starts, np.broadcast_to(width, chunk.lines), in_order(chunk.lines), columns
+        may_be_plain = 0 < chunk.lines * width <= chunk.size and not self.trim
+        if may_be_plain and (plain := Unquoted(*self._marks, width, wanted).columns(data, chunk.lines)):
+            counts, columns = np.broadcast_to(width, chunk.lines), dict(zip(wanted, plain[1], strict=True))
+            return plain[0], counts, in_order(chunk.lines), columns
         starts, counts, spans = self._split(chunk, wanted)
         columns = {at: text_at(data, spans[slot], self.quote, trim=bool(self.trim)) for slot, at in enumerate(wanted)}
         return starts, counts, np.flatnonzero(counts == width), columns
