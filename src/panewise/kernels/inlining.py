@@ -15,6 +15,19 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
 
+_NEEDLESS = {"with_lifting", "inline_closure_likes", "nopython_rewrites"}
+
+
+class Compiler(compiler.CompilerBase):  # type: ignore[misc]
+    """Without the passes for what no kernel has: closures, `with`, and arithmetic on whole arrays."""
+
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [entry for entry in pipeline.passes if entry[0].name() not in _NEEDLESS]
+        pipeline.finalize()
+        return [pipeline]
+
+
 class _Unoptimised(codegen.JITCodeLibrary):  # type: ignore[misc]
     """Code that is only ever linked into other code."""
 
@@ -38,7 +51,9 @@ def inline_in_kernels(function: Callable[..., Any], options: dict[str, Any]) -> 
         cpu.CPUTargetOptions.parse_as_flags(flags, {**options, "nopython": True, "forceinline": True})
         flags.no_compile = flags.no_cpython_wrapper = True
         library = _Unoptimised(target.codegen(), function.__qualname__)
-        return compiler.compile_extra(cpu_target.typing_context, target, function, kinds, None, flags, {}, library)
+        return compiler.compile_extra(
+            cpu_target.typing_context, target, function, kinds, None, flags, {}, library, Compiler
+        )
 
     class Typing(AbstractTemplate):  # type: ignore[misc]
         key = function

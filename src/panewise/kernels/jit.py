@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from panewise.kernels.cache import keep_on_disk, note_source
-from panewise.kernels.inlining import inline_in_kernels
+from panewise.kernels.inlining import Compiler, inline_in_kernels
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -32,7 +32,7 @@ def kernel_with_gil(function: _Function) -> _Function:
 
 
 def _compiled(function: _Function, *, nogil: bool) -> _Function:
-    compiled = njit(nogil=nogil, **_OPTIONS)(function)
+    compiled = njit(nogil=nogil, pipeline_class=Compiler, **_OPTIONS)(function)
     keep_on_disk(compiled)
     return cast(_Function, compiled)
 
