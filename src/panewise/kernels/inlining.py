@@ -14,7 +14,6 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-
 _NEEDLESS = {"with_lifting", "inline_closure_likes", "nopython_rewrites"}
 
 

@@ -46,10 +46,11 @@ class StreamSource(Source):
         """Blocks of bytes, each as soon as it is there."""
 
     def read(self, required: RequiredColumns, position: Any, control: Control) -> Iterator[RawChunk]:
-        cutter = Cutter(self._format, self._name, required, control.notice, scale=control.scale)
+        scale = control.scale if self.live else 1  # a finite one's first chunk decides how its values are spelled
+        cutter = Cutter(self._format, self._name, required, control.notice, scale=scale)
         try:
             with self._open() as blocks:
-                arrivals: Arrivals[bytes] = Arrivals(BLOCK * control.scale)
+                arrivals: Arrivals[bytes] = Arrivals(BLOCK * scale)
                 arrivals.weigh_by(len)
                 arrivals.pull(blocks, transcoder(self._options.encoding))
                 for group in arrivals.groups(control.stop, 0 if self.live else _LINGER_S):
