@@ -17,6 +17,7 @@ from panewise import PanewiseError, read
 from panewise.columns import objects
 
 T0, COUNT = 1_700_000_000_000, 3000
+NIGHT = datetime(2026, 11, 1, 1, 30, tzinfo=ZoneInfo("America/New_York"))
 
 
 class Level(IntEnum):
@@ -43,6 +44,9 @@ COLUMNS = {
     "others": [Decimal("1.5"), 2, Level.HIGH],
     "nested": [{"a": 1}, {"a": None, "b": "x"}],
     "nothing": [None],
+    "times": [datetime(2026, 3, 14, 9, 30, 1, 5), datetime(1969, 12, 31, 23, 59, 59, 999_999), datetime.min],
+    "instants": [datetime(1950, 1, 1, tzinfo=UTC), *(NIGHT.replace(fold=fold) for fold in (0, 1))],
+    "times and instants": [datetime(2026, 3, 14), NIGHT],
 }
 
 
@@ -135,6 +139,7 @@ MAPS = {
     "new field": lambda row: {**row, "w": 1} if row["n"] == 40_000 else row,
     "other field": lambda row: {"n": row["n"], "w" if row["n"] == 40_000 else "k": row["k"]},
     "nulls": lambda row: {**row, "k": row["k"].upper() if row["n"] % 5 else None},
+    "times": lambda row: {"at": NIGHT + timedelta(seconds=row["n"]), "day": datetime(1960, 1, 1 + row["n"] % 9)},
     "too large": lambda row: {**row, "n": 2**70 if row["n"] == 40_000 else row["n"]},
     "no dict": lambda row: 5 if row["n"] == 40_000 else row,
     "failing": failing,

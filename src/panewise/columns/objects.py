@@ -15,11 +15,13 @@ import pyarrow as pa
 
 from panewise.columns.arrays import Ints, binary_column, column_of, frozen
 from panewise.columns.types import TEXT
+from panewise.columns.zones import EPOCH, WALL_EPOCH
 
 MANY_OBJECTS = 512  # fewer are not worth loading a kernel for
 _TYPES = (str, float, int, NoneType, bool, dict, datetime, Decimal, date, time, timedelta, bytes, complex)
 IMMUTABLE = frozenset(_TYPES) - {dict}
 _KNOWN = frozen(np.array(list(map(id, _TYPES))))  # in the kernels' order
+_EPOCHS = id(WALL_EPOCH), id(EPOCH)
 _GUESSED_BYTES, _FEW_DICTS = 32, 128
 _DAY_US = 86_400_000_000
 
@@ -79,7 +81,7 @@ def plain_column(rows: Sequence[Any], *key: Any) -> pa.Array | None:
     kinds, words, size = np.empty(len(rows), np.uint8), np.zeros(len(rows) + 1, np.int64), _GUESSED_BYTES * len(rows)
     while True:  # a second round only if the guess at the size was too low
         text = np.empty(size, np.uint8)
-        seen, size = interpreter.read(id(rows), id(key[0]) if key else 0, _KNOWN, kinds, words, text)
+        seen, size = interpreter.read(id(rows), id(key[0]) if key else 0, _KNOWN, _EPOCHS, kinds, words, text)
         if size <= len(text):
             break
     filled, values = seen & ~(1 << interpreter.NULL), words[1:]
@@ -90,6 +92,8 @@ def plain_column(rows: Sequence[Any], *key: Any) -> pa.Array | None:
         return binary_column(words, text[:size].copy(), TEXT, valid)
     if filled == 1 << interpreter.INTEGER:
         return column_of(values, valid=valid)
+    if filled in (1 << interpreter.DATETIME, 1 << interpreter.INSTANT):
+        return column_of(values, pa.timestamp("us", "UTC" if filled == 1 << interpreter.INSTANT else None), valid)
     if filled == 1 << interpreter.BOOLEAN:
         return column_of(values != 0, valid=valid)
     if filled == 1 << interpreter.FLOAT:

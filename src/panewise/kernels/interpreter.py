@@ -13,10 +13,11 @@ from panewise.kernels.memory import call, copy, word_at
 from panewise.kernels.scanning import intrinsic
 
 # The first places in the array of types that each kernel takes, and the kinds of value.
-TEXT, FLOAT, INTEGER, NULL, BOOLEAN, DICT = range(6)
-OTHER = 6
+TEXT, FLOAT, INTEGER, NULL, BOOLEAN, DICT, DATETIME = range(7)
+INSTANT, OTHER = 7, 8  # a datetime with a zone, and a value of any other kind
 
 _TYPE_AT, _FLOAT_AT = object.__basicsize__ - 8, float.__basicsize__ - 8  # each is the last member of its struct
+_SPAN_AT = object.__basicsize__ + 8  # a timedelta has its hash, and then days, seconds and microseconds in 32 bits each
 
 
 def _function(name: str, arguments: int, result: Any = types.int64) -> Any:
@@ -24,13 +25,14 @@ def _function(name: str, arguments: int, result: Any = types.int64) -> Any:
 
 
 _next, _call = _function("PyIter_Next", 1), _function("PyObject_CallOneArg", 2)
-_release = _function("Py_DecRef", 1, types.void)
+_hold, _release = _function("Py_IncRef", 1, types.void), _function("Py_DecRef", 1, types.void)
 _error, _clear_error = _function("PyErr_Occurred", 0), _function("PyErr_Clear", 0, types.void)
 _length, _item = _function("PyList_Size", 1), _function("PyList_GetItem", 2)
 _append, _put = _function("PyList_Append", 2, types.int32), _function("PyList_SetItem", 3, types.int32)
 _value, _copy_dict = _function("PyDict_GetItem", 2), _function("PyDict_Copy", 1)
 _size, _set = _function("PyDict_Size", 1), _function("PyDict_SetItem", 3, types.int32)
 _integer, _is_true = _function("PyLong_AsLongLong", 1), _function("PyObject_IsTrue", 1, types.int32)
+_subtract = _function("PyNumber_Subtract", 2)
 _utf8 = _function("PyUnicode_AsUTF8AndSize", 2)
 
 
@@ -122,14 +124,24 @@ def are_same(values: int, others: int) -> bool:
     return True
 
 
+@step
+def _microseconds(span: int) -> int:
+    days_and_seconds, seconds_and_micros = word_at(span + _SPAN_AT), word_at(span + _SPAN_AT + 4)
+    seconds = (days_and_seconds << 32 >> 32) * 86_400 + (days_and_seconds >> 32)
+    return seconds * 1_000_000 + (seconds_and_micros >> 32)  # type: ignore[no-any-return]
+
+
 @kernel_with_gil
-def read(rows: int, key: int, known: Ints, kinds: Bytes, words: Ints, text: Bytes) -> tuple[int, int]:
+def read(
+    rows: int, key: int, known: Ints, epochs: tuple[int, int], kinds: Bytes, words: Ints, text: Bytes
+) -> tuple[int, int]:
     """The kind and the bits of each item of a list, or of its value under `key`. Texts go to `text`, if they fit.
 
     `words` is one longer, and `words[0]` is 0. If there is only text, it gets their offsets; else the values follow.
+    A datetime's are its microseconds since one of `epochs`, which are without a zone and with one.
     Returns the set of kinds seen, as bits, and the size of the texts. It gives up at the first `OTHER`.
     """
-    seen = size = 0
+    seen = size = zoned = 0
     for index in range(len(kinds)):
         row = _item(rows, index)
         if not row or (key and word_at(row + _TYPE_AT) != known[DICT]):
@@ -155,6 +167,18 @@ def read(rows: int, key: int, known: Ints, kinds: Bytes, words: Ints, text: Byte
                 return 1 << OTHER, 0
         elif kind == BOOLEAN:
             word = _is_true(value)
+        elif kind == DATETIME:
+            _hold(value)  # a zone may run Python, and so let other threads change the row
+            span = _subtract(value, epochs[zoned])
+            if not span and not seen & (1 << DATETIME | 1 << INSTANT):
+                _clear_error()
+                zoned, span = 1, _subtract(value, epochs[1])
+            _release(value)
+            if not span:
+                _clear_error()
+                return 1 << OTHER, 0
+            kind, word = INSTANT if zoned else DATETIME, _microseconds(span)
+            _release(span)
         elif kind != NULL:
             return 1 << OTHER, 0
         kinds[index], words[index + 1], seen = kind, word, seen | 1 << kind

@@ -136,10 +136,9 @@ class ResultColumns:
         self.types: dict[str, pa.DataType] = {}
 
     def column(self, name: str, values: Sequence[Any]) -> pa.Array:
-        if (known := self.types.get(name)) in _FLAT:
-            plain = plain_column(values)
-            if plain is not None and _alike(known, plain.type):
-                return plain.cast(known)
+        known = self.types.get(name, pa.null())
+        if known != pa.null() and (plain := plain_column(values)) is not None and _alike(known, plain.type):
+            return plain.cast(known)
         classes = set(map(type, values)) - {NoneType}
         if not classes <= IMMUTABLE:
             values = list(map(_unwrapped, values))
@@ -168,11 +167,7 @@ class ResultColumns:
         column, kind = shown.column, self.types.get(name)
         if kind is None or kind == pa.null():
             return None
-        if pa.types.is_timestamp(kind) and pa.types.is_timestamp(column.type):
-            alike = kind.unit == "us" and column.type.unit != "ns" and bool(kind.tz) == bool(column.type.tz)
-        else:
-            alike = kind in _FLAT and _alike(kind, column.type)
-        return column.cast(kind) if alike else None
+        return column.cast(kind) if _alike(kind, column.type) else None
 
     def taker(self) -> Callable[[Any], Row]:
         """Like `one_row`, but it does not search columns for lists and dicts that they could not hold anyway."""
@@ -248,7 +243,10 @@ class ResultColumns:
 
 
 def _alike(kind: pa.DataType, other: pa.DataType) -> bool:
-    return bool(kind == other or (is_text(kind) and is_text(other)))
+    """Whether a column of `other` gives the very values that its Python values would, when cast to `kind`."""
+    if pa.types.is_timestamp(kind) and pa.types.is_timestamp(other):
+        return bool(kind.unit == "us" and other.unit != "ns" and bool(kind.tz) == bool(other.tz))
+    return kind in _FLAT and (kind == other or (is_text(kind) and is_text(other)))
 
 
 def _type_of(values: list[Any], zone: str) -> pa.DataType:
