@@ -39,6 +39,13 @@ def test_rows_and_rejects_are_those_of_quoted_text(seed, saved, block):
     assert outcome(saved(text)) == expected
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_columns_that_were_pasted_together_from_windows_files(ending, saved):
+    path = saved("name,n" + ending + "".join(f"ann\r,{n}{ending}" for n in range(30)))
+
+    assert list(read(path)) == [{"name": "ann", "n": n} for n in range(30)]
+
+
 def test_a_few_long_values_among_short_ones_are_whole(saved):
     values = ["long" * 5000 if index % 1000 == 999 else "s" for index in range(5000)]
     path = saved("n,text\n" + "".join(f"{index},{value}\n" for index, value in enumerate(values)))

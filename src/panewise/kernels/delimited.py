@@ -32,12 +32,12 @@ def split_records(
     size, width = len(data), len(slots)
     records = rows = start = 0
     while start < size:
-        # Most records have no quote, and their separators are found a block at a time.
+        # Most records have no quote or stray carriage return, and their separators are found a block at a time.
         block, begin, field, at = start, start, 0, -1
         while at < 0 and block + BLOCK <= size:
             ends = matches(data, block, _LF)
             within = (ends & -ends) - 1
-            if matches(data, block, quote) & within:
+            if (matches(data, block, quote) | matches(data, block, _CR) & ~(ends >> 1)) & within:
                 break
             marks = matches(data, block, delimiter) & within
             while marks:

@@ -26,16 +26,18 @@ def split(
     Column c has the stretch of `text` from `stretches[c]` to the next. Its offsets, which start as 0, go on even if
     it does not fit there with `SHORT` bytes to spare. `starts` is `ROOM` more than a row's fields.
     """
-    whole, count, row, ending = len(data) - len(data) % BLOCK, 1, 0, 0
+    whole, count, row, ending, returns = len(data) - len(data) % BLOCK, 1, 0, 0, 0
     starts[0] = rows[0] = 0
     for block in range(0, whole + 1, BLOCK):
         marks = quotes = 0
         if block < whole:
             marks, quotes = matches(data, block, _LF) | matches(data, block, delimiter), matches(data, block, quote)
+            returns += bit_count(matches(data, block, _CR))
         else:
             for at in range(whole, len(data)):
                 marks |= int(data[at] == _LF or data[at] == delimiter) << (at - whole)
                 quotes |= data[at] == quote
+                returns += int(data[at] == _CR)
         if quotes:
             return False
         put, count = count, count + bit_count(marks)
@@ -55,6 +57,8 @@ def split(
             row, count = row + found, count - found * width
             for left in range(count):
                 starts[left] = starts[found * width + left]
+    if returns != (row if ending == 2 else 0):  # `delimited` drops one that ends any field
+        return False
     return row == len(rows) - 1 and count == 1
 
 
