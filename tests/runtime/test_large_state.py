@@ -240,6 +240,25 @@ def test_shards_keep_every_result_that_a_ranking_needs(differences):
     assert results(6).equals(results(1))
 
 
+def test_shards_rank_apart_the_windows_that_close_together_when_clocks_go_forward():
+    rng, change_ms = np.random.default_rng(0), 1_711_846_800_000  # 02:00 becomes 03:00 in Berlin
+    times = pa.array(np.sort(rng.integers(change_ms - 3_000_000, change_ms + 1_800_000, 400_000)))
+    table = pa.table({"ts": times.cast(pa.timestamp("ms", "UTC")), "k": rng.integers(0, 20_000, 400_000)})
+    query = """SET 'table.local-time-zone' = 'Europe/Berlin';
+        SELECT * FROM (
+          SELECT *, ROW_NUMBER() OVER (PARTITION BY window_start, window_end ORDER BY n DESC, k) AS place FROM (
+            SELECT window_start, window_end, k, COUNT(*) AS n
+            FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '10' MINUTE, INTERVAL '40' MINUTE))
+            GROUP BY window_start, window_end, k))
+        WHERE place <= 2"""
+
+    def results(threads):
+        stream = sql(query, t=read(table, time="ts", watermark="0s")).configure(threads=threads)
+        return stream.to_arrow().sort_by([("window_end", "ascending"), ("place", "ascending")])
+
+    assert results(6).equals(results(1))
+
+
 def test_a_window_that_is_ranked_gives_its_other_output_every_result():
     table, every = events(400_000, 3000, per_ms=50), []
     windows = read(table, time="ts", watermark="2s").key_by("k").window(Tumbling("1s")).aggregate(n=agg.count())

@@ -4,12 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from panewise.columns.arrays import values_of
 from panewise.operators.contract import Batch
 from panewise.operators.rank.sorting import SortKey, contenders
 from panewise.plan.node import Node
 from panewise.plan.relational import Compute, Top
 from panewise.plan.window import Window
 from panewise.windows.kinds import Aligned
+from panewise.windows.windowing import END
 
 
 class PartialTop(NamedTuple):
@@ -17,8 +21,10 @@ class PartialTop(NamedTuple):
     key: SortKey  # the first of the order, by the window's name for it
 
     def pruned(self, results: Batch) -> Batch:
-        """A window of a grid is known by its results' time."""
-        kept = contenders([results.times], results.rows[self.key.column], self.key, self.n) if len(results) else None
+        """Several windows close at one time where clocks go forward, so they are told apart by their ends."""
+        if not len(results):
+            return results
+        kept = contenders([values_of(results.rows[END], np.int64)], results.rows[self.key.column], self.key, self.n)
         return results if kept is None else results.take(kept)
 
 
