@@ -174,6 +174,28 @@ def test_each_key_has_the_same_results_on_threads(seed, monkeypatch):
     assert by_key(6) == expected
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_rows_that_are_pushed_singly_count_as_they_do_in_lists(seed):
+    rng = random.Random(seed)
+    kind = [Session("12ms"), Global(), Tumbling("100ms"), Sliding("40ms", "70ms", allow_gaps=True)][seed % 4]
+    count, ttl = triggers.Count(rng.choice([1, 3, 9])), Ttl("30ms", time=rng.choice(["event", "processing"]))
+    options = {"allowed_lateness": rng.choice(["0s", "60ms"])} if kind.needs_time else {"ttl": ttl}
+    options |= {"trigger": rng.choice([count, triggers.Purging(count)]), "evictor": rng.choice([None, *EVICTORS[1::4]])}
+    windows = read(time="ts", time_unit="ms", watermark="20ms").key_by("k").window(kind, **options)
+    stream = windows.aggregate(n=agg.count(), total=agg.sum("x")).configure(rejects=lambda reject: None)
+
+    def said(wrap):
+        job, found = stream.start(clock := ManualClock()), []
+        for pause_ms, rows in random_pushes(seed):
+            clock.now_ms += pause_ms
+            for row in rows:
+                found += job.push(wrap(row | {"ts": row["ts"] + 1_700_000_000_000})), job.get(k=row["k"])
+            found.append(replace(job.summary, seconds=0))
+        return [*found, job.close()]
+
+    assert said(dict) == said(lambda row: [row])
+
+
 @pytest.mark.parametrize("measures", ["", ", SUM(x) AS total"])
 @pytest.mark.parametrize("window", ["SESSION(TABLE t PARTITION BY k,", "TUMBLE(TABLE t,"])
 def test_update_mode_on_the_wall_clock(window, measures, monkeypatch):

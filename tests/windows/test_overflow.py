@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 from decimal import Decimal
 
 import numba
@@ -26,6 +27,8 @@ from panewise import (
     triggers,
 )
 from panewise.errors import InputError
+from panewise.plan.window import Choice
+from panewise.planner.bind import windows as binding
 
 
 class Total(Aggregate):
@@ -125,6 +128,40 @@ def test_an_accumulator_that_has_overflowed_stays_so_through_a_restore(total):
     job = stream.start(restore=job.snapshot())
     assert [row["k"] for row in job.push([{"ts": 2, "k": "bad", "v": large}] * 2) + job.close()] == ["good"]
     assert [reject.row["k"] for reject in lost] == ["bad"]
+
+
+def session_rows(seed):
+    """Sums pass the limit and come back within it, while sessions grow and join."""
+    rng = random.Random(seed)
+    values = [2**62, 2**62, -(2**62), -(2**62), 1]
+    return [{"ts": rng.randrange(60), "k": rng.choice("ab"), "v": rng.choice(values)} for _ in range(60)]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("trigger", [None, triggers.EventTime(), triggers.Count(1), triggers.Count(2)], ids=str)
+def test_a_session_replaces_the_results_that_were_published_before_an_overflow(trigger, seed):
+    windows = events().key_by("k").window(Session("3s"), trigger=trigger, allowed_lateness="100s")
+    stream, rows = windows.aggregate(s=agg.sum("v")), session_rows(seed)
+    results, job = run(stream, rows, restoring=seed % 2)
+    together = Transcript(stream)
+    assert together.push_all(rows) + together.close() == results
+    assert job.rejects
+    standing = set()
+    for start, end, key, _, _, replaces in results:
+        within = {(low, high) for own, low, high in standing if own == key and start <= low and high <= end}
+        named = set(replaces) if trigger else set(replaces) & within  # a late result may be taken for a second one
+        assert named == within - {(start, end)}
+        standing = standing - {(key, *bounds) for bounds in within} | {(key, start, end)}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_session_after_an_overflow_is_retracted_as_the_general_operator_does(seed, monkeypatch):
+    windows = events().key_by("k").window(Session("3s"), trigger=triggers.Count(1), allowed_lateness="100s")
+    sessions, rows = windows.aggregate(s=agg.sum("v")), session_rows(seed)
+    totals = sessions.select("k", named="CARDINALITY(replaces)").key_by("k").aggregate(n=agg.sum("named"))
+    results, _ = run(totals, rows, restoring=seed % 2)
+    monkeypatch.setattr(binding, "choose", lambda windowing: Choice("general", ""))
+    assert results == run(totals, rows)[0] != []
 
 
 def test_a_trigger_sees_a_total_that_no_column_can_hold():

@@ -24,7 +24,8 @@ INSERT, UPDATE_BEFORE, UPDATE_AFTER, DELETE = range(4)
 def fire(triggers: Triggers, tape: Tape, slot: int, firing: int, time: int) -> None:
     """Give the result of a window that has rows. `time` is the result's only if the window has no end."""
     cells, at, window = triggers.cells, triggers.at, triggers.cells[slot]
-    change = UPDATE_AFTER if retract(triggers, tape, window, UPDATE_BEFORE) else INSERT
+    updates = retract(triggers, tape, window, UPDATE_BEFORE) if at.retracts else window.given != 0
+    change = UPDATE_AFTER if updates else INSERT
     result = total = new_cell(cells, tape, GIVEN)
     given = cells[result]
     given.pane, given.closing, given.count = window.pane, window.closing, firing

@@ -33,6 +33,30 @@ def list_contents(cells: Records, windows: Ints, found: Ints) -> int:
     return count
 
 
+@kernel
+def list_seen(cells: Records, windows: Ints, keeps_time: int, items: Ints, seen: Ints) -> tuple[int, int]:
+    """List what these windows would fire with, as `peeking.record_windows` takes it.
+
+    `seen` gets the `pane` and `closing` of those that have anything. Gives the counts of items and of such windows.
+    """
+    count = place = 0
+    for slot in windows:
+        window, first = cells[slot], count
+        if window.filled:
+            items[count, 0], count = slot, count + 1
+        entry = window.head + 0
+        while entry:
+            if cells[entry].pane > window.latest - keeps_time:
+                items[count, 0], count = entry, count + 1
+            entry = cells[entry].next + 0
+        if count > first:
+            seen[0, place], seen[1, place] = window.pane, window.closing
+            place += 1
+            for item in range(first, count):
+                items[item, 1] = items[item, 2] = place
+    return count, place
+
+
 @step
 def _put(found: Ints, count: int, slot: int, window: int) -> int:
     found[0, count], found[1, count] = slot, window

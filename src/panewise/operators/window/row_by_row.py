@@ -2,20 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints
 from panewise.columns.schema import Role, Schema
-from panewise.columns.single_rows import Values, batch_of_values, is_plain, values_of_batch
+from panewise.columns.single_rows import Values, batch_of_values, values_of_batch
 from panewise.errors import UsageError
 from panewise.operators.window.taped import Columns, TapedOperator
 from panewise.windows.grid import NEVER
 from panewise.windows.windowing import Windowing
-
-_MOST_KNOWN_KEYS = 1 << 16
 
 
 def passed_on(windowing: Windowing, input: Schema) -> list[int]:
@@ -26,27 +23,9 @@ def passed_on(windowing: Windowing, input: Schema) -> list[int]:
 
 
 class RowByRow(TapedOperator):
-    def _clear(self) -> None:
-        super()._clear()
-        self._known_keys: dict[tuple[Any, ...], int] = {}  # the numbers of some keys of single rows
-
     @abstractmethod
     def _record(self, keys: Ints, times: list[int]) -> Sequence[int]:
         """Write the tape for single rows that have been lifted. Gives the row that each result is for."""
-
-    def _takes_single_rows(self) -> bool:
-        keys_are_plain = all(is_plain(field.type) and field.type != pa.float64() for field in self._key_fields)
-        return keys_are_plain and self._plain is not None
-
-    def _number_of(self, values: Values) -> int:
-        key = tuple([values[index] for index in self._key_indices])
-        number = self._known_keys.get(key)
-        if number is None:
-            if len(self._known_keys) >= _MOST_KNOWN_KEYS:
-                self._known_keys.clear()
-            columns = batch_of_values([list(key)], pa.schema(self._key_fields)).columns
-            number = self._known_keys[key] = self._keys.numbers(columns, 1).item()
-        return number
 
     def _take_values(self, rows: Sequence[Values], times: list[int]) -> list[tuple[int, Values]]:
         """Take single rows. Gives each result's row and aggregates."""

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import Ints, frozen, grown
+from panewise.columns.changes import DELETE, INSERT, UPDATE_AFTER
 from panewise.columns.schema import Schema
 from panewise.kernels import sessions, tape
 from panewise.operators.accumulators.objects import Failure
@@ -109,7 +110,9 @@ class SessionWindows(TapedOperator):
                 columns = self._window_columns(keys, bounds, ends - 1, measures, firings)
                 if self._windowing.revisable:
                     replaced = self._sessions.replaced[: at["replaced"]]
-                    columns.append(self._replaces(replaced[np.lexsort((replaced[:, 1], replaced[:, 0]))], len(keys)))
+                    replaced = replaced[np.lexsort((replaced[:, 1], replaced[:, 0]))]
+                    changes = _CHANGES[firings]
+                    columns.append(self._replaces(replaced, (keys, starts, ends), changes))
                 reached = int(result_watermarks.max(initial=self._watermark))
                 yield self._results(columns, keys, ends - 1, result_watermarks, reached, batch.now)
             elif done:
@@ -121,6 +124,10 @@ class SessionWindows(TapedOperator):
         nodes = self._sessions.nodes
         slots = np.flatnonzero(nodes["role"][: self._tape.at["slots"]] == role)
         return slots, nodes
+
+    def _open_sessions(self) -> tuple[Ints, Ints]:
+        slots, nodes = self._nodes(sessions.OPEN)
+        return nodes["key"][slots], nodes["value"][slots]
 
     def _tables(self) -> dict[str, pa.Table]:
         tables = {}
@@ -187,4 +194,5 @@ class SessionWindows(TapedOperator):
         return int(self._sessions.deadlines[0, 0]) if self._sessions.at["deadlines"] else None
 
 
+_CHANGES = np.array([INSERT, UPDATE_AFTER, DELETE])  # by firing; a late result may follow one with the same bounds
 _ROLES = {"sessions": sessions.OPEN, "published": sessions.PUBLISHED}

@@ -13,7 +13,7 @@ from panewise.columns import zones
 from panewise.columns.arrays import AnyArray, Ints, column_of, grown, values_of
 from panewise.columns.changes import DELETE, OP, UPDATE_BEFORE
 from panewise.columns.schema import Schema
-from panewise.columns.single_rows import datetime_maker
+from panewise.columns.single_rows import Values, batch_of_values, datetime_maker, is_plain
 from panewise.columns.values import text_column
 from panewise.columns.widening import cast
 from panewise.errors import FunctionError
@@ -28,6 +28,7 @@ from panewise.operators.contract import NO_INTS, Batch, Operator, OperatorMetric
 from panewise.operators.overflow import name_window, reject_result
 from panewise.operators.process.rows import rows_from
 from panewise.operators.process.values import values_from
+from panewise.operators.window.unpublished import Unpublished
 from panewise.state import key_names
 from panewise.state.keys import Keys
 from panewise.windows.grid import NEVER
@@ -37,8 +38,10 @@ from panewise.windows.windowing import EARLY, END, FIRING, LATE, ON_TIME, REPLAC
 Columns = list[tuple[pa.Field, pa.Array]]
 _TOLERATED_GARBAGE = 16 << 20
 _BUDGET_TO_LIMIT = 8
+_UNPUBLISHED = "unpublished"
 _SCATTERED = 1 << 10
 _PART_ROWS = 1 << 17
+_MOST_KNOWN_KEYS = 1 << 16
 
 
 def record(dtype: np.dtype[Any], **values: int) -> Any:
@@ -75,6 +78,8 @@ class TapedOperator(Operator):
     def _clear(self) -> None:
         vars(self).pop("_plain", None)
         self._keys = Keys(self._key_fields)
+        self._known_keys: dict[tuple[Any, ...], int] = {}  # the numbers of some keys of single rows
+        self._unpublished = Unpublished()
         self._accumulator_set = AccumulatorSet(self._trial.measures, self._input, self._limit)
         no_lines = np.zeros((0, 3), np.int32)
         self._tape = tape.Tape(
@@ -100,6 +105,10 @@ class TapedOperator(Operator):
         """Asked only for aggregates that depend on order, so no two windows share an accumulator."""
         return None
 
+    def _open_sessions(self) -> tuple[Ints, Ints]:
+        """Their keys and starts."""
+        return NO_INTS, NO_INTS
+
     def process(self, batch: Batch, side: int = 0) -> Iterator[Batch]:
         with self._trial.taking(batch, self._placing) as taken:
             yield from self._process(taken)
@@ -120,6 +129,9 @@ class TapedOperator(Operator):
             tables = self._tables()
         except Failure as failure:
             raise FunctionError(f"{failure.function} failed: {failure.__cause__!r}") from failure.__cause__
+        if self._unpublished.nbytes:
+            keys, fields = self._unpublished.saved(*self._open_sessions())
+            tables[_UNPUBLISHED] = self._table(keys, None, **fields)
         made = self._accumulator_set.made.state() if self._accumulator_set.made.types else None
         return Snapshot(
             {"watermark": self._watermark, "arrivals": self._accumulator_set.arrivals, "made": made}, tables
@@ -130,6 +142,9 @@ class TapedOperator(Operator):
         if snapshot.shared["made"]:
             self._accumulator_set.made.restore(snapshot.shared["made"])
         self._load(snapshot.tables)
+        if _UNPUBLISHED in snapshot.tables:
+            for _, keys, fields in self._parts(snapshot.tables[_UNPUBLISHED], *Unpublished.FIELDS):
+                self._unpublished.load(keys, fields)
         self._needed = self._bytes()[0]
 
     @property
@@ -148,10 +163,24 @@ class TapedOperator(Operator):
         needed, held = self._accumulator_set.extra_bytes(live)
         key_bytes = self._keys.nbytes + 32 * keys
         needed += live * slot_bytes + key_bytes * min(live, keys) // keys
-        return needed, held + int(self._tape.at["slots"]) * slot_bytes + key_bytes
+        return needed, held + int(self._tape.at["slots"]) * slot_bytes + key_bytes + self._unpublished.nbytes
 
     def _numbers(self, rows: pa.RecordBatch) -> Ints:
         return self._keys.numbers([rows.column(index) for index in self._key_indices], len(rows))
+
+    def _takes_single_rows(self) -> bool:
+        keys_are_plain = all(is_plain(field.type) and field.type != pa.float64() for field in self._key_fields)
+        return keys_are_plain and self._plain is not None
+
+    def _number_of(self, values: Values) -> int:
+        key = tuple([values[index] for index in self._key_indices])
+        number = self._known_keys.get(key)
+        if number is None:
+            if len(self._known_keys) >= _MOST_KNOWN_KEYS:
+                self._known_keys.clear()
+            columns = batch_of_values([list(key)], pa.schema(self._key_fields)).columns
+            number = self._known_keys[key] = self._keys.numbers(columns, 1).item()
+        return number
 
     def _reserve(self, slots: int, lines: int) -> int:
         """Make room on the tape for so many more slots and lines. Returns how many slots there may then be."""
@@ -256,12 +285,16 @@ class TapedOperator(Operator):
         zone = self._input.zone and isinstance(kind, Session) and kind.sql_zone
         return zones.wall_times(zone, instants) if zone else instants
 
-    def _replaces(self, replaced: Ints, count: int) -> tuple[pa.Field, pa.Array]:
-        """What each of so many results of sessions supersedes, from sorted rows of (result, start, end)."""
+    def _replaces(self, replaced: Ints, sessions: Sequence[Ints], changes: Ints) -> tuple[pa.Field, pa.Array]:
+        """What each result of sessions supersedes, from sorted rows of (result, start, end).
+
+        `sessions` are the results' keys, starts and ends, and `changes` what they would be in a changelog.
+        """
+        replaced = self._unpublished.mended(replaced, sessions, changes, self._accumulator_set.overflows)
         results, *bounds = replaced.T.copy()  # the kernel writes there again
         kind = self._windowing.bound_type(self._input.zone)
         items = pa.StructArray.from_arrays([column_of(self._session_bounds(own), kind) for own in bounds], [START, END])
-        offsets = np.bincount(results + 1, minlength=count + 1).cumsum(dtype=np.int32)
+        offsets = np.bincount(results + 1, minlength=len(changes) + 1).cumsum(dtype=np.int32)
         column = pa.ListArray.from_arrays(column_of(offsets), items)
         return pa.field(REPLACES, column.type), column
 

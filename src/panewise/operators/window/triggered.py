@@ -11,12 +11,13 @@ import pyarrow as pa
 from panewise.columns.arrays import Ints, column_of, empty_rows, frozen, grown
 from panewise.columns.changes import OP_FIELD, repaired, with_ops, without_ops
 from panewise.columns.schema import Schema
+from panewise.columns.single_rows import Values
 from panewise.kernels import tape
 from panewise.kernels.panes.cells import rehash
 from panewise.kernels.triggers import aligned, saving, sessions
 from panewise.kernels.triggers import cells as cell
 from panewise.kernels.triggers.results import list_standing
-from panewise.operators.contract import Answer, Batch, OperatorMetrics, Snapshot, as_inserts, held_back
+from panewise.operators.contract import Answer, Batch, OperatorMetrics, RowTaker, Snapshot, as_inserts, held_back
 from panewise.operators.gaps import gaps_ms
 from panewise.operators.window.taped import Columns, TapedOperator, record, scratch
 from panewise.windows.grid import FOREVER, NEVER
@@ -124,7 +125,8 @@ class TriggeredWindows(TapedOperator):
         at = self._triggers.at
         columns = self._window_columns(keys, self._bounds_of(numbers, times), times, measures, firings)
         if self._session and self._windowing.revisable:
-            columns.append(self._replaces(self._triggers.replaced[: at["replaced"]], len(keys)))
+            replaced = self._triggers.replaced[: at["replaced"]]
+            columns.append(self._replaces(replaced, (keys, numbers, times + 1), changes))
         if self._retracts:
             columns.append((OP_FIELD.arrow, column_of(changes.astype(np.int8))))
         batch = self._results(columns, keys, times, watermarks, int(at["passed"]), int(at["now"]))
@@ -176,11 +178,62 @@ class TriggeredWindows(TapedOperator):
         self._account(batch, skipped[: at["skipped"]], watermarks, self._lateness_ms)
         yield self._nothing(self._watermark, int(at["now"]))
 
+    def row_taker(self, emit: RowTaker, decline: RowTaker) -> RowTaker | None:
+        """With a count trigger no timer gives a result, so it is easy to tell a row that fires nothing."""
+        every, session, skipped = self._policy.every_rows, self._session, np.empty(1, np.int64)
+        if not every or self._retracts or self._withdraws or (session and session.gap_from):
+            return None
+        kernel: Callable[..., int] = sessions.run if session else aligned.run
+        gaps = [np.array([session.gap_ms])] if session else None
+
+        def take(values: Values | None, time: int, row_watermark: int, watermark: int, now: int) -> None:
+            before = max(row_watermark, self._watermark)
+            if values is None or time <= before or self._may_fire(key := self._number_of(values)):
+                decline(values, time, row_watermark, watermark, now)
+                return
+            assert self._plain is not None
+            at, numbers = self._triggers.at, frozen(np.array([key, time, before, max(watermark, self._watermark)]))
+            at["now"], at["skipped"] = max(int(at["now"]), now), 0
+            placed = map(frozen, gaps or self._placed(numbers[1:2]))
+            for _ in self._run(
+                kernel, self._plain.lift([values]), numbers[:1], numbers[1:2], *placed, numbers[2:], skipped
+            ):
+                pass
+            self._watermark, self._needed = int(at["watermark"]), None
+            if at["skipped"]:
+                self._metrics.no_window += 1
+            else:
+                self._metrics.accepted += 1
+            emit(None, 0, 0, self._watermark, int(at["now"]))
+
+        return take if self._takes_single_rows() and not self.row_bytes else None
+
+    def _may_fire(self, key: int) -> bool:
+        """A row can join all of a key's sessions, whose counts then add up."""
+        counts = list(map(self._triggers.cells["count"].item, self._windows_of(key)))
+        if not counts:
+            return self._policy.every_rows == 1
+        most: int = sum(counts) if self._session else max(counts) + self._triggers.keys["rows"].item(key)
+        return most + 1 >= self._policy.every_rows
+
     def _windows(self) -> Ints:
         """Their slots, in the order in which they opened."""
         cells = self._triggers.cells[: self._tape.at["slots"]]
         slots = np.flatnonzero(cells["role"] == cell.WINDOW)
         return slots[np.argsort(cells["order"][slots])]
+
+    def _open_sessions(self) -> tuple[Ints, Ints]:
+        windows = self._triggers.cells[self._windows()]
+        return windows["key"], windows["pane"]
+
+    def _windows_of(self, key: int) -> list[int]:
+        """Their slots, newest first."""
+        older, slots = self._triggers.cells["older"], []
+        slot = self._triggers.keys["newest"].item(key) if key < len(self._triggers.keys) else 0
+        while slot:
+            slots.append(slot)
+            slot = older.item(slot)
+        return slots
 
     @property
     def _live_slots(self) -> int:
@@ -213,26 +266,21 @@ class TriggeredWindows(TapedOperator):
         key = self._keys.find(keys)
         if key is None or key >= len(self._triggers.keys):
             return None
-        self._end_runs(np.array([key]))
-        cells, listed = self._triggers.cells, [int(self._triggers.keys["newest"][key])]
-        while listed[-1]:
-            listed.append(int(cells["older"][listed[-1]]))
-        windows = np.array(listed[:-1], np.int64)
-        if self._triggers.at["ttl_by_clock"]:
-            windows = windows[cells["due"][cells["expiry"][windows]] > now]
-        slots, owners = self._contents(windows[np.argsort(cells["pane"][windows])])
-        seen = cells["role"][slots] == cell.ENTRY
-        if self._policy.keeps_ms and not self._policy.evicts_after:
-            seen &= cells["pane"][slots] > cells["latest"][owners] - self._policy.keeps_ms
-        seen |= slots == owners
-        if not seen.any():
+        if self._triggers.keys["rows"][key]:
+            self._end_runs(np.array([key]))
+        cells, policy, windows = self._triggers.cells, self._policy, self._windows_of(key)
+        if self._ttl and self._ttl.time == "processing":
+            windows = [slot for slot in windows if cells["due"][cells["expiry"][slot]] > now]
+        windows.sort(key=cells["pane"].item)
+        items = np.empty((len(windows) + sum(map(cells["size"].item, windows)), 3), np.int64)
+        seen = np.empty((2, len(windows)), np.int64)
+        keeps_ms = cell.NO_LIMIT if policy.evicts_after else policy.keeps_ms or cell.NO_LIMIT
+        count, filled = saving.list_seen(cells, np.array(windows, np.int64), keeps_ms, items, seen)
+        if not count:
             return None
-        slots, owners = slots[seen], owners[seen]
-        begins = np.diff(owners, prepend=0) != 0
-        places, windows = begins.cumsum(), owners[begins]
-        _, measures = self._peek(np.stack([slots, places, places], 1), 0, len(windows))
-        closings = cells["closing"][windows]
-        bounds = self._bounds_of(cells["pane"][windows], closings)
+        _, measures = self._peek(items[:count], 0, filled)
+        closings = seen[1, :filled]
+        bounds = self._bounds_of(seen[0, :filled], closings)
         columns = self._bounds(*bounds) | measures if bounds else measures
         return Answer(columns, closings, bounds[0] if self._session else None)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise, zip_longest
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -155,11 +156,16 @@ class Parallel(Operator):
         return earliest(shard.next_wakeup() for shard in self._shards)
 
     def row_taker(self, emit: RowTaker, decline: RowTaker) -> RowTaker | None:
-        """Rows that come one at a time gain nothing from threads, so an operator that has not spread never will."""
+        """Rows that come one at a time gain nothing from threads, so from the first on, the operator stays as it is."""
         taker = None if self._all_metrics else self._shards[0].row_taker(emit, decline)
-        if taker:
+        if taker is None:
+            return None
+
+        def take(values: list[Any] | None, time: int, row_watermark: int, watermark: int, now: int) -> None:
             self._rows_seen = -sys.maxsize
-        return taker
+            (decline if self._all_metrics else taker)(values, time, row_watermark, watermark, now)
+
+        return take
 
     def quiet_until(self) -> int:
         return min(shard.quiet_until() for shard in self._shards)
