@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import select
 import signal
 import sys
@@ -21,12 +22,16 @@ if TYPE_CHECKING:
     from panewise.api.stream import Stream
 
 _STUCK_S = 2.0
+_KERNELS = {r"\b(TUMBLE|HOP|CUMULATE|WINDOW)\s*\(": "panes.rows", r"\bSESSION(_WINDOW)?\s*\(": "sessions"}
 
 
 def sql(options: dict[str, Any]) -> None:
-    from panewise.cli.precompile import precompile
+    from panewise.engines.local.precompile import precompile
 
-    precompile(script := o.script_of(options["query"], options["file"]))
+    script = o.script_of(options["query"], options["file"])
+    for words, kernel in _KERNELS.items():  # by the script's words, which spares waiting for its plan
+        if re.search(words, script, re.IGNORECASE):
+            precompile(kernel)
 
     from panewise.api.entry import statements, together
     from panewise.plan.node import is_live

@@ -15,8 +15,11 @@ import pyarrow as pa
 
 from panewise.engines.local.committer import DirectCommitter, SinkCommitter
 from panewise.engines.local.driver import Driver, wall_clock_ms
+from panewise.engines.local.precompile import precompile
 from panewise.errors import FunctionError, RowFailure, UsageError
 from panewise.plan.endpoints import Control
+from panewise.plan.node import Node
+from panewise.plan.window import Window, choose
 from panewise.planner.physical import PhysicalPlan
 from panewise.runtime.dataflow import Dataflow
 from panewise.runtime.endpoints import Result
@@ -24,6 +27,7 @@ from panewise.runtime.resources import keep_freed_memory
 from panewise.runtime.settings import Settings
 from panewise.runtime.status import Summary, Watcher
 from panewise.windows.aggregates import Row
+from panewise.windows.kinds import Session
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -123,6 +127,9 @@ class Embedded(Execution):
             for watcher in self._watchers:
                 cleanup.callback(watcher.close)
             cleanup.callback(flow.close)
+            if self._settings.threads > 1:
+                for kernel in filter(None, map(_kernel_of, flow.plan.steps)):
+                    precompile(kernel)
             flow.check_tables()
             committer = self._committer()
             cleanup.callback(committer.close)
@@ -163,3 +170,15 @@ class Embedded(Execution):
     def _summary(self) -> Summary:
         with self._driver.lock:
             return self._final or self._flow.summary()
+
+
+def _kernel_of(node: Node) -> str | None:
+    """The module of a step's kernel, if that is one of those that take seconds to compile."""
+    if not isinstance(node, Window):
+        return None
+    operator = choose(node.windowing).operator
+    if operator == "triggered":
+        return "triggers.sessions" if isinstance(node.windowing.kind, Session) else "triggers.aligned"
+    if operator == "panes" and not node.windowing.lateness_ms:  # with lateness it is compiled differently
+        return "panes.rows"
+    return "sessions" if operator == "sessions" else None
