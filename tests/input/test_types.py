@@ -554,3 +554,12 @@ def test_booleans_before_numbers_stop_a_finite_sum_in_any_block(saved, block, si
     path = saved('{"v": true}\n' * 150 + '{"v": 5}\n', "a.jsonl")
     with pytest.raises(InputError, match="in column 'v' is not"):
         rows_of(sql("SELECT SUM(v) FROM t", t=path))
+
+
+@pytest.mark.parametrize("size", [64, 1 << 20])
+def test_a_function_gets_numbers_wherever_the_first_word_comes(saved, block, size):
+    block(size)
+    path = saved(csv_of([*map(str, range(3000)), "unknown", "7"]))
+
+    kinds = [row["kind"] for row in read(path).map(lambda row: {"kind": type(row["v"]).__name__})]
+    assert kinds == [*["int"] * 3000, "str", "int"]

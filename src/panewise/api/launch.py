@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import permutations
 from pathlib import Path
@@ -12,7 +12,6 @@ from typing import Any
 from panewise.api.options import configured
 from panewise.engines.execution import Embedded, Execution
 from panewise.errors import UsageError
-from panewise.immutable import immutable
 from panewise.notices import notify
 from panewise.plan.node import scans
 from panewise.plan.outputs import Output, Outputs
@@ -22,7 +21,7 @@ from panewise.runtime.settings import Settings
 from panewise.runtime.status import Watcher
 
 
-@immutable
+@dataclass(frozen=True)
 class Overrides:
     """What `panewise run` was told. It wins over what the job says."""
 

@@ -2,7 +2,7 @@
 
 import logging
 import signal
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
@@ -10,7 +10,6 @@ from panewise.api import launch
 from panewise.api.options import JobOptions, configured
 from panewise.api.running import RunningJob
 from panewise.errors import UsageError
-from panewise.immutable import immutable
 from panewise.notices import notify
 from panewise.plan import outputs as nodes
 from panewise.plan.node import is_live
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from panewise.engines.execution import Execution
 
 
-@immutable
+@dataclass(frozen=True)
 class Output:
     """What `stream.to(target)` gives: results and where they go, for `run`."""
 

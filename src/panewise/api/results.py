@@ -1,7 +1,7 @@
 """The finishing steps: every way to get a plan's results."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -19,7 +19,6 @@ from panewise.connectors.sources.memory import FrameSource
 from panewise.engines.execution import Execution
 from panewise.engines.push import Job, ManualClock
 from panewise.errors import UsageError, import_extra
-from panewise.immutable import immutable
 from panewise.operators.process.awaiting import use_loop
 from panewise.operators.process.rows import rows_from
 from panewise.plan import outputs as nodes
@@ -38,7 +37,7 @@ if TYPE_CHECKING:
 Target = str | Path | Sink | Callable[[Any], object] | None
 
 
-@immutable
+@dataclass(frozen=True)
 class Results:
     plan: Node
     settings: Settings = field(default_factory=Settings)

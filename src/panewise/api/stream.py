@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from inspect import isfunction
 from typing import Any, Literal, Never, TypeVar, Unpack
 
@@ -13,7 +13,6 @@ from panewise.api.results import Results
 from panewise.columns.schema import derived
 from panewise.errors import UsageError
 from panewise.expr.expression import Expression
-from panewise.immutable import immutable
 from panewise.operators.process.awaiting import Limits
 from panewise.operators.process.batches import FrameFormat
 from panewise.operators.projection import Star
@@ -98,7 +97,7 @@ def _not_a(base: type, name: str, given: object, example: str) -> UsageError:
     )
 
 
-@immutable
+@dataclass(frozen=True)
 class Stream(Results):
     """Rows that flow. Text given to a step is a column's name if there is one, and otherwise a SQL expression."""
 
@@ -354,7 +353,7 @@ def _with_measures(
     return node, tuple(bound)
 
 
-@immutable
+@dataclass(frozen=True)
 class WindowedStream:
     """Rows in windows, waiting to be told what to compute."""
 

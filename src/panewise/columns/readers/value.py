@@ -231,7 +231,7 @@ class ValueReader(Reader):
         numbers = read_numbers(texts.slice(0, _VOTERS))
         votes = numbers.forms[numbers.forms != form.EMPTY]
         codes = numbers.seen & bits(form.PADDED, form.CODE)
-        return not codes and 0 < 2 * int(np.count_nonzero(votes == form.WORD)) < len(votes)
+        return not codes and 2 * int(np.count_nonzero(votes == form.WORD)) < len(votes)
 
     def _from_text(self, draft: Draft, mark: bytes | None, findings: Findings) -> pa.Array:
         column, use = draft.column, self._use
