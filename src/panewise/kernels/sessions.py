@@ -70,10 +70,11 @@ def _search(nodes: Records, node: int, start: int, end: int) -> int:
     parent = 0
     while node:
         parent = node
-        if nodes[node].end < start:
-            node = nodes[node].right + 0
-        elif nodes[node].value > end:
-            node = nodes[node].left + 0
+        held = nodes[np.uint64(node)]
+        if held.end < start:
+            node = held.right + 0
+        elif held.value > end:
+            node = held.left + 0
         else:
             return node
     return ~parent
@@ -126,7 +127,7 @@ def run(
     When `restoring`, the rows are saved nodes of that role.
     """
     nodes, at = sessions.nodes, sessions.at
-    for row in range(start, len(keys) + 1):
+    for row in range(max(start, 0), len(keys) + 1):  # knowing it is not negative spares each index a test
         if is_full(tape):
             return row
         if (row_watermarks[row] > at.watermark or row == len(keys)) and not _advance(
@@ -138,8 +139,8 @@ def run(
         key, role = keys[row], max(at.restoring, OPEN)
         if row + AHEAD < len(keys):
             prefetch(sessions.roots, _tree(keys[row + AHEAD], role))
-            prefetch(nodes, sessions.roots[_tree(keys[row + AHEAD // 2], role)] + 0)
-        slot = held = _search(nodes, sessions.roots[_tree(key, role)] + 0, starts[row], ends[row])
+            prefetch(nodes, sessions.roots[np.uint64(_tree(keys[row + AHEAD // 2], role))] + 0)
+        slot = held = _search(nodes, sessions.roots[np.uint64(_tree(key, role))] + 0, starts[row], ends[row])
         if slot < 0:
             if ends[row] - 1 + at.lateness <= at.watermark and not at.restoring:
                 skipped[at.skipped] = row
@@ -148,7 +149,7 @@ def run(
             slot, held = _add(sessions, tape, ~slot, key, role, starts[row], ends[row]), 0
             if role == PUBLISHED:
                 continue
-        node = nodes[slot]
+        node = nodes[np.uint64(slot)]
         node.value, node.end = min(node.value, starts[row]), max(node.end, ends[row])
         if node.left or node.right:
             _bridge(sessions, tape, slot)
