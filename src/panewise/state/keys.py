@@ -144,8 +144,10 @@ class Keys:
     def numbers(self, columns: Sequence[pa.Array], length: int) -> Ints:
         each = [dictionary.numbers(column) for dictionary, column in zip(self._columns, columns, strict=True)]
         numbers = each[0] if each else np.zeros(length, np.int64)
-        for at, (leading, pairs) in enumerate(zip([*self._columns[:1], *self._pairs], self._pairs, strict=False), 1):
-            numbers = pairs.numbers_of(numbers, each[at], (leading.count, self._columns[at].count))
+        count = self._columns[0].count if each else 1
+        for pairs, dictionary, following in zip(self._pairs, self._columns[1:], each[1:], strict=True):
+            numbers = pairs.numbers_of(numbers, following, (count, dictionary.count))
+            count = pairs.count
         return frozen(numbers)
 
     def find(self, columns: Sequence[pa.Array]) -> int | None:

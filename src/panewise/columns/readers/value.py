@@ -373,7 +373,7 @@ class ValueReader(Reader):
 
 
 def _has_words_for_null(texts: pa.Array, numbers: pa.Array) -> bool:
-    return bool(numbers.null_count and np.diff(bytes_of(texts)[0])[valid_of(texts) & ~valid_of(numbers)].any())
+    return bool(numbers.null_count and (_filled(texts) & valid_of(texts) & ~valid_of(numbers)).any())
 
 
 def flags_of(texts: pa.Array) -> pa.Array | None:

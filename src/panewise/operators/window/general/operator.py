@@ -75,9 +75,8 @@ class GeneralWindows(Operator):
         self._by_count = isinstance(windowing.kind, Count) and not windowing.trigger
         self._arrivals = self._open_rows = 0
         self._overlap = math.ceil(windowing.kind.overlap) if isinstance(windowing.kind, Aligned) else 1
-        most_rows = (
-            _STEP_ROWS if isinstance(self._contents, Buffered) else step_rows(input)
-        )  # kept rows leave the cache
+        # Rows that are kept would leave the cache in a larger step.
+        most_rows = _STEP_ROWS if isinstance(self._contents, Buffered) else step_rows(input)
         self._step_rows = min(most_rows, max(_STEP_WINDOWS // self._overlap, 1))
         self._gathers = type(self._trigger) is triggers.EventTime and evictor is None
 
