@@ -107,4 +107,4 @@ def test_help_loads_no_kernel():
         check=True,
     )
     assert "--watermark" in done.stdout
-    assert "numba" not in done.stderr
+    assert "panewise.kernels" not in done.stderr

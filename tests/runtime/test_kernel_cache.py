@@ -71,6 +71,16 @@ def test_paths_times_and_unrelated_kernels_cost_no_compiling(kernels):
     assert run(kernels, before="import panewise.kernels.other") == (20, False)
 
 
+def test_a_kept_kernel_runs_without_numba(kernels):
+    assert run(kernels, before="import sys; run(1); assert 'numba' not in sys.modules") == (20, False)
+
+
+def test_an_upgrade_of_the_compiler_is_noticed(kernels):
+    with (kernels / "jit" / "entry.py").open("a") as source:
+        source.write("# changed")
+    assert run(kernels) == (20, True)
+
+
 def test_an_upgrade_of_a_module_that_is_imported_indirectly_is_noticed(kernels):
     (kernels / "constants.py").write_text("SCALE = 3\n")
     assert run(kernels) == (30, True)

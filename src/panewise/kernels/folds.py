@@ -6,7 +6,8 @@
 import numpy as np
 
 from panewise.kernels.arrays import AnyArray, Bytes, Floats, Ints
-from panewise.kernels.jit import kernel, prefetch, step
+from panewise.kernels.jit import kernel, step
+from panewise.kernels.memory import prefetch
 from panewise.kernels.tape import Int32s
 
 OVERFLOWED = -(2**63)  # no value of 38 digits has this high word

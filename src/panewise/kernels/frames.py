@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from panewise.kernels.arrays import Ints
-from panewise.kernels.jit import AHEAD, Record, Records, kernel, prefetch, step
+from panewise.kernels.jit import Record, Records, kernel, step
+from panewise.kernels.memory import AHEAD, prefetch
 from panewise.kernels.tape import (
     ADD,
     CLEAR,

@@ -10,7 +10,8 @@ import numpy as np
 
 from panewise.kernels.arrays import Ints
 from panewise.kernels.interning import mix
-from panewise.kernels.jit import AHEAD, Record, kernel, prefetch, step
+from panewise.kernels.jit import Record, kernel, step
+from panewise.kernels.memory import AHEAD, prefetch
 from panewise.kernels.packing import LENGTH, copy_row, same_rows
 from panewise.kernels.tape import Int32s
 

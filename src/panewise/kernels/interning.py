@@ -7,7 +7,8 @@ a hash with its top bit set, and only then are bytes compared.
 import numpy as np
 
 from panewise.kernels.arrays import Bools, Bytes, Ints
-from panewise.kernels.jit import AHEAD, kernel, prefetch, step
+from panewise.kernels.jit import kernel, step
+from panewise.kernels.memory import AHEAD, prefetch
 from panewise.kernels.scanning import load_word, store_word
 
 _CACHED_ROWS = 1 << 13

@@ -5,12 +5,9 @@ Objects come as their `id`, and the caller keeps them alive. These kernels hold 
 
 from typing import Any
 
-from numba import types
-
 from panewise.kernels.arrays import Bytes, Ints
-from panewise.kernels.jit import kernel_with_gil, step
-from panewise.kernels.memory import call, copy, word_at
-from panewise.kernels.scanning import intrinsic
+from panewise.kernels.jit import intrinsic, kernel_with_gil, step
+from panewise.kernels.memory import INT, VOID, WORD, call, copy, external, word_at
 
 # The first places in the array of types that each kernel takes, and the kinds of value.
 TEXT, FLOAT, INTEGER, NULL, BOOLEAN, DICT, DATETIME = range(7)
@@ -19,32 +16,23 @@ INSTANT, OTHER = 7, 8  # a datetime with a zone, and a value of any other kind
 _TYPE_AT, _FLOAT_AT = object.__basicsize__ - 8, float.__basicsize__ - 8  # each is the last member of its struct
 _SPAN_AT = object.__basicsize__ + 8  # a timedelta has its hash, and then days, seconds and microseconds in 32 bits each
 
-
-def _function(name: str, arguments: int, result: Any = types.int64) -> Any:
-    return types.ExternalFunction(name, result(*[types.int64] * arguments))
-
-
-_next, _call = _function("PyIter_Next", 1), _function("PyObject_CallOneArg", 2)
-_hold, _release = _function("Py_IncRef", 1, types.void), _function("Py_DecRef", 1, types.void)
-_error, _clear_error = _function("PyErr_Occurred", 0), _function("PyErr_Clear", 0, types.void)
-_length, _item = _function("PyList_Size", 1), _function("PyList_GetItem", 2)
-_append, _put = _function("PyList_Append", 2, types.int32), _function("PyList_SetItem", 3, types.int32)
-_value, _copy_dict = _function("PyDict_GetItem", 2), _function("PyDict_Copy", 1)
-_size, _set = _function("PyDict_Size", 1), _function("PyDict_SetItem", 3, types.int32)
-_integer, _is_true = _function("PyLong_AsLongLong", 1), _function("PyObject_IsTrue", 1, types.int32)
-_subtract = _function("PyNumber_Subtract", 2)
-_utf8 = _function("PyUnicode_AsUTF8AndSize", 2)
+_next, _call = external("PyIter_Next"), external("PyObject_CallOneArg")
+_hold, _release = external("Py_IncRef", VOID), external("Py_DecRef", VOID)
+_error, _clear_error = external("PyErr_Occurred"), external("PyErr_Clear", VOID)
+_length, _item = external("PyList_Size"), external("PyList_GetItem")
+_append, _put = external("PyList_Append", INT), external("PyList_SetItem", INT)
+_value, _copy_dict = external("PyDict_GetItem"), external("PyDict_Copy")
+_size, _set = external("PyDict_Size"), external("PyDict_SetItem", INT)
+_integer, _is_true = external("PyLong_AsLongLong"), external("PyObject_IsTrue", INT)
+_subtract = external("PyNumber_Subtract")
+_utf8 = external("PyUnicode_AsUTF8AndSize")
 
 
-@intrinsic
-def _raise_if(typing: Any, failed: Any) -> Any:
+@intrinsic(results=0)
+def _raise_if(builder: Any, failed: Any) -> None:
     """Leave the kernel with the exception that the interpreter has set. A step cannot do so."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        with builder.if_then(arguments[0], likely=False):
-            context.call_conv.return_exc(builder)
-
-    return types.void(types.boolean), generate
+    with builder.if_then(builder.icmp_unsigned("!=", failed, WORD(0)), likely=False):
+        builder.ret(INT(-1))  # Numba's status for that
 
 
 @step

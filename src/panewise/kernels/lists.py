@@ -3,7 +3,8 @@
 import numpy as np
 
 from panewise.kernels.arrays import Ints
-from panewise.kernels.jit import AHEAD, Records, kernel, prefetch, step
+from panewise.kernels.jit import Records, kernel, step
+from panewise.kernels.memory import AHEAD, prefetch
 
 LIST = np.dtype([(name, np.int32) for name in ("first", "last", "count")])  # by key
 LINK = np.dtype([(name, np.int32) for name in ("key", "before", "after")])  # by row; `key` is 0 outside any list

@@ -1,44 +1,56 @@
 """Memory and functions of C, by their addresses."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
-from panewise.kernels.scanning import intrinsic
+from panewise.kernels.jit import intrinsic
 
-_WORD = ir.IntType(64)
-
-
-@intrinsic
-def word_at(typing: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(builder.inttoptr(arguments[0], _WORD.as_pointer()))
-
-    return types.int64(types.int64), generate
+AHEAD = 12  # how many rows ahead to prefetch
+WORD, INT, VOID = ir.IntType(64), ir.IntType(32), ir.VoidType()
+_POINTER = ir.IntType(8).as_pointer()
 
 
-@intrinsic
-def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
-
-    return types.void(*[types.int64] * 3), generate
+def _call_named(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, kind, name), arguments)
 
 
-@intrinsic
-def call(typing: Any, function: Any, given: Any) -> Any:
+@intrinsic(results=0)
+def prefetch(builder: Any, array: Any, index: Any) -> None:
+    """Start loading `array[index]` into the cache, so that the misses of neighbouring rows overlap."""
+    offset = builder.mul(index, builder.extract_value(array.strides, 0))
+    address = builder.gep(builder.bitcast(array.data, _POINTER), [offset])
+    _call_named(builder, "llvm.prefetch.p0", VOID, [address, *map(INT, (0, 3, 1))])  # to read; keep it near; it is data
+
+
+@intrinsic(results=1)
+def word_at(builder: Any, address: Any) -> Any:
+    return builder.load(builder.inttoptr(address, WORD.as_pointer()))
+
+
+@intrinsic(results=0)
+def copy(builder: Any, target: Any, source: Any, size: Any) -> None:
+    addresses = [builder.inttoptr(address, _POINTER) for address in (target, source)]
+    memcpy = builder.module.declare_intrinsic("llvm.memcpy", [_POINTER, _POINTER, WORD])
+    builder.call(memcpy, [*addresses, size, ir.IntType(1)(0)])
+
+
+@intrinsic(results=1)
+def call(builder: Any, function: Any, given: Any) -> Any:
     """Call a function with a tuple of integers and addresses. Those of C's that are narrower than a word must be
     among the first eight, and a result must be an address or a word.
     """
-    words = types.UniTuple(types.int64, len(given))
+    return builder.call(builder.inttoptr(function, ir.FunctionType(WORD, [WORD] * len(given)).as_pointer()), given)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(_WORD, [_WORD] * len(words))
-        return builder.call(
-            builder.inttoptr(arguments[0], kind.as_pointer()), cgutils.unpack_tuple(builder, arguments[1])
-        )
 
-    return types.int64(types.int64, words), generate
+def external(name: str, result: Any = WORD) -> Callable[..., Any]:
+    """A function of the process that takes words. `result` is `WORD`, `INT` or `VOID`."""
+
+    @intrinsic(results=0 if result == VOID else 1)
+    def call_it(builder: Any, *given: Any) -> Any:
+        returned = _call_named(builder, name, result, list(given))
+        return None if result == VOID else builder.sext(returned, WORD)
+
+    return call_it

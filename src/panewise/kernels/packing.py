@@ -7,7 +7,8 @@ bytes begin and how many there are. Such bytes follow, padded with zeros.
 
 from panewise.kernels.arrays import Bools, Bytes, Ints
 from panewise.kernels.interning import word_at
-from panewise.kernels.jit import AHEAD, kernel, prefetch, step
+from panewise.kernels.jit import kernel, step
+from panewise.kernels.memory import AHEAD, prefetch
 from panewise.kernels.scanning import store_word
 
 LENGTH_BITS = 32

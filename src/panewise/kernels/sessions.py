@@ -11,7 +11,8 @@ import numpy as np
 
 from panewise.kernels import heap, treap
 from panewise.kernels.arrays import Ints
-from panewise.kernels.jit import AHEAD, Record, Records, kernel, prefetch, step
+from panewise.kernels.jit import Record, Records, kernel, step
+from panewise.kernels.memory import AHEAD, prefetch
 from panewise.kernels.tape import (
     ABSORB,
     ADD,

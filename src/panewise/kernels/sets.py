@@ -10,7 +10,8 @@ import numpy as np
 
 from panewise.kernels.arrays import Ints
 from panewise.kernels.interning import mix
-from panewise.kernels.jit import AHEAD, Record, Records, kernel, prefetch, step
+from panewise.kernels.jit import Record, Records, kernel, step
+from panewise.kernels.memory import AHEAD, prefetch
 from panewise.kernels.tape import ABSORB, ADD, CLEAR, READ, Int32s
 
 ENTRY = np.dtype([("value", np.int64), ("count", np.int64)])  # an empty one has the count 0

@@ -6,7 +6,8 @@ import numpy as np
 
 from panewise.kernels import treap
 from panewise.kernels.arrays import AnyArray, Bools, Ints
-from panewise.kernels.jit import AHEAD, Record, Records, kernel, prefetch, step
+from panewise.kernels.jit import Record, Records, kernel, step
+from panewise.kernels.memory import AHEAD, prefetch
 from panewise.kernels.ordered import Trees, compare, drop, find, insert, remove
 
 ROW_NUMBER, RANK, DENSE_RANK = range(3)

@@ -23,7 +23,7 @@ _WINDOWS = {  # by the module of the kernel that each runs
 
 @cache
 def precompile(kernel: str) -> None:
-    from panewise.kernels.cache import is_yet_to_be_kept
+    from panewise.kernels.jit.cache import is_yet_to_be_kept
 
     # A program that embeds Python must not be started again.
     is_python = Path(sys.executable or "").name.startswith("python") and not hasattr(sys, "frozen")

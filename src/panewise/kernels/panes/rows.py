@@ -4,7 +4,8 @@ import numpy as np
 
 from panewise.kernels import heap
 from panewise.kernels.arrays import Ints
-from panewise.kernels.jit import AHEAD, kernel, prefetch, step
+from panewise.kernels.jit import kernel, step
+from panewise.kernels.memory import AHEAD, prefetch
 from panewise.kernels.panes.cells import (
     Panes,
     bucket_of,

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from panewise.kernels.arrays import Ints
-from panewise.kernels.jit import Record, Records, prefetch, step
+from panewise.kernels.jit import Record, Records, step
+from panewise.kernels.memory import prefetch
 from panewise.kernels.tape import CLEAR, Int32s, Tape, allocate, bag, is_full, release, slot_bag
 
 FREE, WINDOW, RUN, ENTRY, GIVEN, REPLACED, TIMER, ALARM, EXPIRY = range(9)  # what a slot is

@@ -2,7 +2,8 @@
 
 from panewise.kernels import treap
 from panewise.kernels.arrays import Ints
-from panewise.kernels.jit import AHEAD, kernel, prefetch, step
+from panewise.kernels.jit import kernel, step
+from panewise.kernels.memory import AHEAD, prefetch
 from panewise.kernels.tape import Tape
 from panewise.kernels.triggers.cells import Triggers, has_room
 from panewise.kernels.triggers.contents import add, take_over

@@ -6,7 +6,8 @@ moves: so a session that grows with every row costs nothing here.
 """
 
 from panewise.kernels import heap
-from panewise.kernels.jit import Record, Records, prefetch, step
+from panewise.kernels.jit import Record, Records, step
+from panewise.kernels.memory import prefetch
 from panewise.kernels.panes.cells import chain, find, unchain
 from panewise.kernels.tape import Tape
 from panewise.kernels.triggers.cells import (
