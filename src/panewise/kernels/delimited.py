@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from panewise.kernels.arrays import Bytes, Ints
 from panewise.kernels.jit import kernel
-from panewise.kernels.scanning import BLOCK, HALF, SHORT, bit_count, copy_short, lowest_bit, matches, outside
+from panewise.kernels.scanning import BLOCK, HALF, SHORT, bit_count, copy_short, copy_text, lowest_bit, matches, outside
 
 # In place of a count of fields:
 BLANK = 0  # nothing but separators, quotes and spaces
@@ -119,13 +119,7 @@ def gather(data: Bytes, spans: Places, quote: int, trim: bool, margin: int, offs
                 at += 1
             while trim and at < end and data[end - 1] == _SPACE:
                 end -= 1
-            if end + SHORT <= len(data):
-                copy_short(data, at, text, put)
-                for step in range(SHORT, end - at, SHORT):
-                    copy_short(data, at + step, text, put + step)
-            else:
-                for step in range(end - at):
-                    text[put + step] = data[at + step]
+            copy_text(data, at, end - at, text, put)
             put += end - at
         offsets[row + 1] = put
     return put

@@ -4,10 +4,9 @@ A sum is a row of digits in base 2**32, lowest first, each from -2**31 to 2**31 
 whatever the order of its terms, and a carry seldom goes far. A float's unit is the smallest float, 2**-1074.
 """
 
-import math
-
 from panewise.kernels.arrays import Floats, Ints
 from panewise.kernels.jit import kernel, step
+from panewise.kernels.memory import ldexp
 from panewise.kernels.tape import Int32s
 
 UNIT_BITS = 1074
@@ -34,7 +33,8 @@ def _as_float(digits: Int32s, line: int, unit_bits: int, divisor: float) -> floa
         top -= 1
     high = float(digits[line, top]) * 2.0**32 + float(digits[line, top - 1])
     low = float(digits[line, top - 2]) * 2.0**32 + float(digits[line, top - 3])
-    return math.ldexp((high * 2.0**64 + low) / divisor, 32 * (top - 3) - unit_bits)
+    rounded: float = ldexp((high * 2.0**64 + low) / divisor, 32 * (top - 3) - unit_bits)
+    return rounded
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 from panewise.kernels.arrays import Bools, Bytes, Ints
 from panewise.kernels.jit import kernel, step
 from panewise.kernels.memory import AHEAD, prefetch
-from panewise.kernels.scanning import load_word, store_word
+from panewise.kernels.scanning import load_word
 
 _CACHED_ROWS = 1 << 13
 
@@ -113,20 +113,3 @@ def rehash(old: Ints, table: Ints, seed: int) -> None:
             while table[place, 1]:
                 place = (place + 1) & mask
             table[place, 0], table[place, 1] = old[entry, 0], old[entry, 1]
-
-
-@kernel
-def gather(offsets: Ints, data: Bytes, picks: Ints, out_offsets: Ints, out: Bytes) -> None:
-    """Copy the picked values to `out` from `out_offsets[0]` on, as far as they fit with eight bytes to spare.
-
-    The offsets are filled in whether or not they do.
-    """
-    put = out_offsets[0]
-    for row in range(len(picks)):
-        at, end = offsets[np.uint64(picks[row])], offsets[np.uint64(picks[row] + 1)]
-        out_offsets[row + 1] = put + end - at
-        if put + end - at + 8 <= len(out):
-            while at < end:
-                store_word(out, put, word_at(data, at, end))
-                at, put = at + 8, put + 8
-        put = out_offsets[row + 1]

@@ -28,7 +28,7 @@ _subtract = external("PyNumber_Subtract")
 _utf8 = external("PyUnicode_AsUTF8AndSize")
 
 
-@intrinsic(results=0)
+@intrinsic(returns=None)
 def _raise_if(builder: Any, failed: Any) -> None:
     """Leave the kernel with the exception that the interpreter has set. A step cannot do so."""
     with builder.if_then(builder.icmp_unsigned("!=", failed, WORD(0)), likely=False):

@@ -5,7 +5,7 @@ import numpy as np
 from panewise.kernels.arrays import Bytes, Ints
 from panewise.kernels.jit import kernel, step
 from panewise.kernels.scanning import SHORT as SHORT
-from panewise.kernels.scanning import copy_short
+from panewise.kernels.scanning import copy_text
 
 NUMBER, NOT_A_NUMBER, TOO_LONG = range(3)
 
@@ -46,33 +46,24 @@ def _find(data: Bytes, at: int, end: int, needles: Bytes, first: int, last: int)
     return -1
 
 
-@step
-def _copy(data: Bytes, at: int, size: int, into: Bytes, put: int) -> None:
-    """`into` has SHORT bytes to spare."""
-    if at + size + SHORT <= len(data):
-        copy_short(data, at, into, put)
-        for done in range(SHORT, size, SHORT):
-            copy_short(data, at + done, into, put + done)
-    else:
-        for done in range(size):
-            into[put + done] = data[at + done]
-
-
 @kernel
 def gather(data: Bytes, starts: Ints, offsets: Ints, into: Bytes) -> None:
     """Copy stretches of `data` one after another."""
     for row in range(len(starts)):
-        _copy(data, starts[row], offsets[row + 1] - offsets[row], into, offsets[row])
+        copy_text(data, starts[row], offsets[row + 1] - offsets[row], into, offsets[row])
 
 
 @kernel
 def pick(offsets: Ints, data: Bytes, rows: Ints, new_offsets: Ints, into: Bytes) -> None:
-    """Copy the values of some rows, as far as they fit with `SHORT` bytes to spare. The offsets go on regardless."""
-    new_offsets[0] = put = 0
+    """Copy the values of some rows to `into`, from `new_offsets[0]` on, as far as they fit with `SHORT` bytes to spare.
+
+    The offsets go on regardless.
+    """
+    put = new_offsets[0]
     for index in range(len(rows)):
         at, end = offsets[np.uint64(rows[index])], offsets[np.uint64(rows[index] + 1)]
         if put + end - at + SHORT <= len(into):
-            _copy(data, at, end - at, into, put)
+            copy_text(data, at, end - at, into, put)
         put += end - at
         new_offsets[index + 1] = put
 

@@ -8,7 +8,7 @@ import numpy as np
 from panewise.kernels.arrays import Bytes, Ints
 from panewise.kernels.delimited import FILLER, Places
 from panewise.kernels.jit import kernel, step
-from panewise.kernels.scanning import BLOCK, SHORT, bit_count, copy_short, lowest_bit, matches
+from panewise.kernels.scanning import BLOCK, SHORT, bit_count, copy_text, lowest_bit, matches
 
 _LF, _CR = 10, 13
 _AT_ONCE = 12
@@ -82,18 +82,10 @@ def _are_rows(data: Bytes, delimiter: int, starts: Places, width: int, ending: i
 @step
 def _gather(data: Bytes, starts: Places, width: int, after: int, offsets: Ints, text: Bytes) -> None:
     """Copy every `width`th field, less the bytes `after` it."""
-    put, last, room = offsets[0], len(data) - SHORT, len(text) - SHORT
+    put, room = offsets[0], len(text) - SHORT
     for row in range(len(offsets) - 1):
         at, end = int(starts[np.uint64(row * width)]), int(starts[np.uint64(row * width + 1)]) - after
         if put + end - at <= room:
-            if end <= last:
-                copy_short(data, at, text, put)
-                ahead = SHORT
-                while ahead < end - at:
-                    copy_short(data, at + ahead, text, put + ahead)
-                    ahead += SHORT
-            else:
-                for ahead in range(end - at):
-                    text[put + ahead] = data[at + ahead]
+            copy_text(data, at, end - at, text, put)
         put += end - at
         offsets[row + 1] = put

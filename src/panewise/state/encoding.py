@@ -15,9 +15,10 @@ from panewise.columns.arrays import (
     true_of,
     values_of,
 )
+from panewise.columns.taking import strings_at
 from panewise.columns.types import is_text
 from panewise.columns.widening import cast
-from panewise.kernels import interning
+from panewise.kernels.text import SHORT, pick
 
 SIGN = np.int64(-(2**63))
 NO_STRINGS: tuple[Ints, Bytes] = frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint8))
@@ -102,26 +103,17 @@ class Strings:
     def add(self, offsets: Ints, data: Bytes, rows: Ints) -> None:
         size = int(self._offsets[self.count])
         self._offsets = grown(self._offsets, self.count + len(rows) + 1)
-        self._data = grown(self._data, size + int((offsets[rows + 1] - offsets[rows]).sum()) + 8, size)
-        interning.gather(offsets, data, frozen(rows), self._offsets[self.count :], self._data)
+        self._data = grown(self._data, size + int((offsets[rows + 1] - offsets[rows]).sum()) + SHORT, size)
+        pick(offsets, data, frozen(rows), self._offsets[self.count :], self._data)
         self._arrays, self.count = (frozen(self._offsets), frozen(self._data)), self.count + len(rows)
 
     def column(self, numbers: Ints, valid: Bools | None) -> pa.Array:
-        offsets = np.zeros(len(numbers) + 1, np.int64)
-        size = len(numbers) * (int(self._offsets[self.count]) // self.count + 4)
-        while True:  # a second round only if the guess at the size was too low
-            data = np.empty(size + 8, np.uint8)
-            interning.gather(*self.arrays(), frozen(numbers), offsets, data)
-            if offsets[-1] <= size:
-                break
-            size = int(offsets[-1])
+        offsets, data = strings_at(self._arrays[0][: self.count + 1], self._arrays[1], numbers)
         if self._width:
-            little_endian = data[: offsets[-1]].reshape(-1, 16)[:, ::-1].copy()
+            little_endian = data.reshape(-1, 16)[:, ::-1].copy()
             little_endian[:, 15] ^= 0x80
             return column_of(little_endian, self._kind, valid)
-        column = binary_column(
-            offsets, data[: offsets[-1]], pa.large_binary() if self._kind in BINARY else pa.large_string(), valid
-        )
+        column = binary_column(offsets, data, pa.large_binary() if self._kind in BINARY else pa.large_string(), valid)
         return column if column.type == self._kind else column.cast(self._kind)
 
 

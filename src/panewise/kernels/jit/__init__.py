@@ -19,7 +19,7 @@ Record = Any
 Records = Any
 
 _steps: list[Callable[..., Any]] = []
-_intrinsics: list[tuple[Callable[..., Any], int]] = []
+_intrinsics: list[tuple[Callable[..., Any], object]] = []
 _compiling = threading.Lock()
 
 
@@ -40,15 +40,15 @@ def step(function: _Function) -> _Function:
     return function
 
 
-def intrinsic(*, results: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """A part that is written in LLVM's instructions, and returns so many 64-bit words.
+def intrinsic(*, returns: object) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A part that is written in LLVM's instructions, and returns None, an `int`, a `float` or a tuple of such.
 
-    It is given a builder before the caller's arguments. Of those, an integer or a boolean comes as a word, a tuple as a
-    list of words, and an array as a struct with `data` and `strides`.
+    It is given a builder before the caller's arguments. Of those, an integer or a boolean comes as a 64-bit word, a
+    tuple as a list of words, and an array as a struct with `data` and `strides`.
     """
 
     def note(function: Callable[..., Any]) -> Callable[..., Any]:
-        _intrinsics.append((function, results))
+        _intrinsics.append((function, returns))
         return function
 
     return note

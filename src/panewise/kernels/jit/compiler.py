@@ -85,12 +85,12 @@ def _refuse_unknown_functions(module: Any) -> None:
             raise TypeError(f"The kernel {module.name} calls {function.name}, which is not of C or Python.")
 
 
-def declare(steps: list[Callable[..., Any]], intrinsics: list[tuple[Callable[..., Any], int]]) -> None:
+def declare(steps: list[Callable[..., Any]], intrinsics: list[tuple[Callable[..., Any], object]]) -> None:
     with global_compiler_lock:
         for function in steps:
             _declare_step(function)
-        for function, results in intrinsics:
-            _declare_intrinsic(function, results)
+        for function, returns in intrinsics:
+            _declare_intrinsic(function, returns)
 
 
 def _declare(function: Callable[..., Any], signature: Callable[..., Any], lower: Callable[..., Any]) -> None:
@@ -127,12 +127,12 @@ def _declare_step(function: Callable[..., Any]) -> None:
 def _as_words(kind: Any) -> Any:
     if isinstance(kind, types.BaseTuple):
         return types.UniTuple(types.int64, len(kind))
-    return kind if isinstance(kind, types.Array) else types.int64
+    return kind if isinstance(kind, types.Array | types.Float) else types.int64
 
 
 @cache
-def _declare_intrinsic(function: Callable[..., Any], results: int) -> None:
-    result = {0: types.void, 1: types.int64}.get(results, types.UniTuple(types.int64, results))
+def _declare_intrinsic(function: Callable[..., Any], returns: Any) -> None:
+    result = types.Tuple([_SCALARS[part] for part in returns]) if isinstance(returns, tuple) else _SCALARS[returns]
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         given = []
@@ -142,6 +142,6 @@ def _declare_intrinsic(function: Callable[..., Any], results: int) -> None:
             else:
                 given.append(cgutils.unpack_tuple(builder, value) if isinstance(kind, types.BaseTuple) else value)
         made = function(builder, *given)
-        return context.make_tuple(builder, result, made) if results > 1 else made
+        return context.make_tuple(builder, result, made) if isinstance(returns, tuple) else made
 
     _declare(function, lambda kinds: result(*map(_as_words, kinds)), lower)
