@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from itertools import permutations
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 from panewise.api.options import configured
 from panewise.engines.execution import Embedded, Execution
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.notices import notify
 from panewise.plan.node import scans
 from panewise.plan.outputs import Output, Outputs
@@ -21,7 +22,7 @@ from panewise.runtime.settings import Settings
 from panewise.runtime.status import Watcher
 
 
-@dataclass(frozen=True)
+@immutable
 class Overrides:
     """What `panewise run` was told. It wins over what the job says."""
 

@@ -4,7 +4,7 @@ A value that cannot be computed fails its own row and no other, and only if the 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
@@ -27,6 +27,7 @@ from panewise.expr.vectors import (
     text_constant,
     within,
 )
+from panewise.immutable import immutable
 
 CHEAP = 1  # the cost of one pass over numbers
 COSTLY = 30  # from here on, it pays to keep a result, and to pick out the rows that need it
@@ -80,7 +81,7 @@ class Frame:
         return vector
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@immutable(eq=False, kw_only=True)
 class Expr:
     """A value computed from one row. `str()` gives it as the user wrote it."""
 
@@ -141,7 +142,7 @@ class Expr:
         return self.term.shown()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@immutable(eq=False, kw_only=True)
 class ColumnRef(Expr):
     index: int  # in the input's schema
 
@@ -153,7 +154,7 @@ class ColumnRef(Expr):
         return itemgetter(self.index) if _is_plain(self.type) else None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@immutable(eq=False, kw_only=True)
 class Literal(Expr):
     """A constant, or a part that reads only constants and so was computed at once. That may have failed."""
 
@@ -177,7 +178,7 @@ def _is_plain(kind: pa.DataType) -> bool:
     return kind in (TEXT, BOOLEAN, DOUBLE, NULL) or bool(pa.types.is_integer(kind))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@immutable(eq=False, kw_only=True)
 class Call(Expr):
     """A function of its arguments' values. A row fails if one of them did."""
 
@@ -219,12 +220,12 @@ class Call(Expr):
         return result.after(*arguments) if failing else result
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@immutable(eq=False, kw_only=True)
 class Cast(Call):
     """Its one argument in another type."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@immutable(eq=False, kw_only=True)
 class SpecialForm(Call):
     """A call such as CASE, which decides which rows need which argument; or one such as NOW, which reads the frame.
 
@@ -282,7 +283,7 @@ def mapped(kind: pa.DataType, function: Callable[..., Any], *args: Expr, plain: 
     return called(kind, compute, *args, plain=UnlessNull(function) if plain else None)
 
 
-@dataclass(frozen=True)
+@immutable
 class UnlessNull:
     """A function of Python's values that is None if any of them is."""
 

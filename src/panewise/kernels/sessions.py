@@ -28,6 +28,7 @@ from panewise.kernels.tape import (
     slot_bag,
 )
 
+_ROWS_AT_ONCE = 1024
 OPEN, PUBLISHED = 1, 2  # a node's role, which is 0 once it is free; with its key, the role names its tree
 
 # One for each slot. `value` is the start, and `deadline` the priority of its one valid entry in the heap.
@@ -128,7 +129,9 @@ def run(
     When `restoring`, the rows are saved nodes of that role.
     """
     nodes, at = sessions.nodes, sessions.at
-    for row in range(max(start, 0), len(keys) + 1):  # knowing it is not negative spares each index a test
+    row = start - 1
+    while row < len(keys):
+        row = _extend_lone_sessions(sessions, tape, keys, starts, ends, row_watermarks, row + 1)
         if is_full(tape):
             return row
         if (row_watermarks[row] > at.watermark or row == len(keys)) and not _advance(
@@ -138,9 +141,6 @@ def run(
         if row == len(keys):
             break
         key, role = keys[row], max(at.restoring, OPEN)
-        if row + AHEAD < len(keys):
-            prefetch(sessions.roots, _tree(keys[row + AHEAD], role))
-            prefetch(nodes, sessions.roots[np.uint64(_tree(keys[row + AHEAD // 2], role))] + 0)
         slot = held = _search(nodes, sessions.roots[np.uint64(_tree(key, role))] + 0, starts[row], ends[row])
         if slot < 0:
             if ends[row] - 1 + at.lateness <= at.watermark and not at.restoring:
@@ -164,6 +164,34 @@ def run(
         if deadline < node.deadline:
             _schedule(sessions, slot, deadline)
     return len(keys) + 1
+
+
+@step
+def _extend_lone_sessions(
+    sessions: Sessions, tape: Tape, keys: Ints, starts: Ints, ends: Ints, row_watermarks: Ints, start: int
+) -> int:
+    """The commonest case: nothing is due, and a row touches its key's only session. Returns the first other row."""
+    nodes, roots, at = sessions.nodes, sessions.roots, sessions.at
+    if at.restoring or at.withdraws or not at.deadlines or is_full(tape):
+        return start
+    row, stop, due = start, min(start + _ROWS_AT_ONCE, len(keys)), sessions.deadlines[0, 0]
+    while row < stop:
+        index = np.uint64(row)
+        if row + AHEAD < len(keys):
+            prefetch(roots, _tree(keys[np.uint64(row + AHEAD)], OPEN))
+            prefetch(nodes, roots[np.uint64(_tree(keys[np.uint64(row + AHEAD // 2)], OPEN))] + 0)
+        slot = roots[np.uint64(_tree(keys[index], OPEN))] + 0
+        node, first, end = nodes[np.uint64(slot)], starts[index], ends[index]
+        is_lone = (slot != 0) & ((node.left | node.right | node.fired) == 0)
+        if not (is_lone & (first <= node.end) & (end >= node.value) & (row_watermarks[index] < due)):
+            break
+        node.value, node.end = min(node.value, first), max(node.end, end)
+        merge(tape, slot, slot, ~row)
+        bag(tape, ADD, slot_bag(slot), row)
+        row += 1
+    if row > start:
+        at.watermark = max(at.watermark, row_watermarks[row - 1])
+    return row
 
 
 @step

@@ -14,12 +14,13 @@ from panewise.columns.arrays import Ints
 from panewise.columns.changes import Ops
 from panewise.columns.required import RequiredColumns
 from panewise.errors import UsageError
+from panewise.immutable import immutable
 from panewise.operators.contract import Origin, Original, Progress
 
 Broken = Sequence[tuple[Original, str]]  # records that could not be split, each with the cause
 
 
-@dataclass(frozen=True)
+@immutable
 class Reading:
     """How a source's values are to be read."""
 
@@ -30,7 +31,7 @@ class Reading:
     nulls_bad: bool = False  # whether a field that does not fit its declared type is null, and its row goes on
 
 
-@dataclass(frozen=True)
+@immutable
 class Parsed:
     """Records split into columns. A decoder gives the columns their types."""
 

@@ -1,12 +1,12 @@
 """Durations, as users write them and as milliseconds."""
 
 import re
-from dataclasses import dataclass
 from datetime import timedelta
 from fractions import Fraction
 
 from panewise.columns.zones import DAY_MS, HOUR_MS
 from panewise.errors import UsageError, plural
+from panewise.immutable import immutable
 
 Duration = timedelta | str
 
@@ -25,7 +25,7 @@ _UNIT_MONTHS = {name + plural: count for count, names in _MONTHLY.items() for na
 _TERM = r"(\d{1,20}(?:\.\d{1,9})?)\s*([a-z]+)\s*"
 
 
-@dataclass(frozen=True)
+@immutable
 class Span:
     """A length of time: milliseconds or months, never both."""
 

@@ -11,7 +11,9 @@ from pathlib import Path
 _SMALLEST_JOB = """
 import gc; gc.disable()
 from panewise import Session, Tumbling, agg, read, triggers
-read(time="t", time_unit="s").window({window}).aggregate(n=agg.count()).start().push(t=0)
+read(time="t", time_unit="s").window({window}).aggregate(
+    n=agg.count(), total=agg.sum("v"), most=agg.max("v")
+).start().push(t=0, v=0.5)
 """
 _WINDOWS = {  # by the module of the kernel that each runs
     "panes.rows": "Tumbling('1s')",

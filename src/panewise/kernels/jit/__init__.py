@@ -76,7 +76,8 @@ def _dispatcher(function: _Function, *, holds_gil: bool) -> _Function:
                 return result
         with adding:
             if entries is tried:  # or else another thread has added one meanwhile
-                entries = (*tried, load(fetch(function, kind_of(arguments), compile_for), arguments))
+                machine_code = fetch(function, kind_of(arguments), compile_for)
+                entries = (*tried, load(f"{function.__module__}.{function.__name__}", machine_code, arguments))
         return call(*arguments)
 
     return cast(_Function, call)

@@ -22,12 +22,20 @@ from panewise.kernels.jit.entry import add_entry
 from panewise.kernels.jit.loading import Array, Group, Kind
 
 _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False}  # no allocating, so no counting of references
-_NEEDLESS = {"with_lifting", "inline_closure_likes", "nopython_rewrites"}
+_NEEDLESS = {
+    "with_lifting",
+    "inline_closure_likes",
+    "make_function_op_code_to_jit_function",
+    "nopython_rewrites",
+    "inline_inlinables",
+    "inline_overloads",
+    "ir_legalization",  # it marks where each variable dies
+}
 _SCALARS = {bool: types.boolean, int: types.int64, float: types.float64, None: types.none}
 
 
 class _Compiler(compiler.CompilerBase):  # type: ignore[misc]
-    """Without the passes for what no kernel has: closures, `with`, and arithmetic on whole arrays."""
+    """Without the passes for what no kernel has: closures, `with`, arithmetic on whole arrays, and memory to free."""
 
     def define_pipelines(self) -> list[Any]:
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
@@ -37,7 +45,14 @@ class _Compiler(compiler.CompilerBase):  # type: ignore[misc]
 
 
 class _KernelLibrary(codegen.AOTCodeLibrary):  # type: ignore[misc]
-    """Code that Numba does not load."""
+    """Code that Numba does not load, and optimises only once."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        builder = self._codegen._pass_builder()
+        builder.getModulePassManager().run(self._final_module, builder)
 
     def _finalize_final_module(self) -> None:
         self._finalized = True

@@ -77,13 +77,15 @@ def _raise(pickled: bytes) -> None:
     raise error(*arguments)
 
 
-def load(machine_code: bytes, arguments: tuple[object, ...]) -> Entry:
+def load(name: str, machine_code: bytes, arguments: tuple[object, ...]) -> Entry:
     """The entry for arguments of just these types. The code must have been compiled for their kind."""
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    empty = llvm.parse_assembly("")
+    engine = llvm.create_mcjit_compiler(empty, machine)
+    engine.remove_module(empty)  # to compile even that takes a millisecond
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
     engine.finalize_object()
-    definition = _MethodDef(b"kernel", engine.get_function_address(ENTRY), _METH_O)
+    definition = _MethodDef(name.encode(), engine.get_function_address(ENTRY), _METH_O)
     entry: Entry = _new_function(definition, (_raise, *_types_in(arguments)), None)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((engine, definition)))  # other threads may run it during the exit
     return entry
