@@ -21,9 +21,9 @@ _hold, _release = external("Py_IncRef", VOID), external("Py_DecRef", VOID)
 _error, _clear_error = external("PyErr_Occurred"), external("PyErr_Clear", VOID)
 _length, _item = external("PyList_Size"), external("PyList_GetItem")
 _append, _put = external("PyList_Append", INT), external("PyList_SetItem", INT)
-_value, _copy_dict = external("PyDict_GetItem"), external("PyDict_Copy")
+_look_up, _copy_dict = external("PyDict_GetItemWithError"), external("PyDict_Copy")
 _size, _set = external("PyDict_Size"), external("PyDict_SetItem", INT)
-_integer, _is_true = external("PyLong_AsLongLong"), external("PyObject_IsTrue", INT)
+_integer, _is_true = external("PyLong_AsLong"), external("PyObject_IsTrue", INT)
 _subtract = external("PyNumber_Subtract")
 _utf8 = external("PyUnicode_AsUTF8AndSize")
 
@@ -33,6 +33,15 @@ def _raise_if(builder: Any, failed: Any) -> None:
     """Leave the kernel with the exception that the interpreter has set. A step cannot do so."""
     with builder.if_then(builder.icmp_unsigned("!=", failed, WORD(0)), likely=False):
         builder.ret(INT(-1))  # Numba's status for that
+
+
+@step
+def _value(row: int, key: int) -> int:
+    """Like `PyDict_GetItem`, which spends half of its time on saving an exception that is never there."""
+    value: int = _look_up(row, key)
+    if not value:
+        _clear_error()
+    return value
 
 
 @step

@@ -42,7 +42,7 @@ def _dict_maker(width: int) -> Callable[..., Iterator[Row]]:
     """A dict display takes a third of the time of `dict(zip(names, values))`. No name becomes part of the code."""
     names, values = ("".join(f"{letter}{index}, " for index in range(width)) for letter in "nv")
     display = ", ".join(f"n{index}: v{index}" for index in range(width))
-    return eval(f"lambda columns, {names}: ({{{display}}} for {values} in zip(*columns))")  # type: ignore[no-any-return]
+    return eval(f"lambda tuples, {names}: ({{{display}}} for [{values}] in tuples)")  # type: ignore[no-any-return]
 
 
 def dicts_of(columns: Mapping[str, Shown], count: int) -> Iterator[Row]:
@@ -51,7 +51,16 @@ def dicts_of(columns: Mapping[str, Shown], count: int) -> Iterator[Row]:
         return ({} for _ in range(count))
     if count >= MANY_OBJECTS:
         return chain.from_iterable(dicts_from({name: shown.values for name, shown in columns.items()}, count))
-    return _dict_maker(len(columns))([shown.values for shown in columns.values()], *columns)
+    return _dict_maker(len(columns))(zip(*(shown.values for shown in columns.values()), strict=True), *columns)
+
+
+def tuples_from(rows: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+    return zip(*map(values_from, rows.columns), strict=True)
+
+
+def dicts_of_values(names: Sequence[str], values: list[Any]) -> list[Row]:
+    """The values are those of one row after another."""
+    return list(_dict_maker(len(names))(zip(*[iter(values)] * len(names), strict=True), *names))
 
 
 def rows_from(rows: pa.RecordBatch) -> list[Row]:
@@ -59,14 +68,10 @@ def rows_from(rows: pa.RecordBatch) -> list[Row]:
     return list(dicts_of({name: Shown(column, values_from(column)) for name, column in named}, rows.num_rows))
 
 
-def is_shown_as_stored(schema: Schema) -> bool:
-    return not any(column.role == Role.HIDDEN or column.mostly_numbers for column in schema)
-
-
 def row_copier(schema: Schema) -> Callable[[Row], Row]:
     """The cheapest way to give a user's function its own copy of a row, without the columns that the plan derived."""
     copy: Callable[[Row], Row] = isolated if any(pa.types.is_nested(column.type) for column in schema) else dict.copy
-    if is_shown_as_stored(schema):
+    if not any(column.role == Role.HIDDEN or column.mostly_numbers for column in schema):
         return copy
     shown = {column.name: column.mostly_numbers for column in schema if column.role != Role.HIDDEN}
     return lambda row: copy({name: _number(row[name]) if mixed else row[name] for name, mixed in shown.items()})

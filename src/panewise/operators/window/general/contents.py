@@ -1,6 +1,7 @@
 """What a window keeps of its rows: a running result if that will do, or else the rows."""
 
 import copy
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -12,7 +13,7 @@ from panewise.columns.schema import Schema
 from panewise.columns.taking import rows_at
 from panewise.errors import FunctionError
 from panewise.operators.contract import Batch
-from panewise.operators.process.rows import dicts_of, is_shown_as_stored, row_copier, rows_from, shown_columns
+from panewise.operators.process.rows import dicts_of, dicts_of_values, row_copier, rows_from, shown_columns, tuples_from
 from panewise.operators.process.values import values_from
 from panewise.operators.window.general.folds import Fold, Measures, Reduction
 from panewise.operators.window.general.window import FiringWindow, OpenWindow
@@ -81,6 +82,10 @@ class Contents(ABC):
     def as_if_fired(self, window: OpenWindow) -> OpenWindow:
         """The window with the rows that a firing would see now, as far as that is known without users' evictors."""
         return window
+
+    def count(self, window: OpenWindow) -> int:
+        """How many rows a window keeps."""
+        return len(window.held or ())
 
     def fired(self, window: OpenWindow, firing: str) -> None:  # noqa: B027
         """Called once the function has run."""
@@ -193,16 +198,15 @@ class Buffered(Contents):
         window.held = kept or None
 
     def clear(self, window: OpenWindow) -> None:
-        self.kept_rows -= len(window.held or ())
+        self.kept_rows -= self.count(window)
         window.held = None
 
 
 class BareRows(Buffered):
     """Holds only the rows, if nothing reads their times or sorts them. Entries would busy the garbage collector."""
 
-    def __init__(self, schema: Schema, *, shared: bool) -> None:
+    def __init__(self, schema: Schema) -> None:
         super().__init__(None, None, schema)
-        self._copies = shared or not is_shown_as_stored(schema)
 
     def items(self, batch: Batch, arrivals: range, rows: Sequence[Row]) -> Iterable[Any]:
         return rows
@@ -220,7 +224,51 @@ class BareRows(Buffered):
         self.kept_rows += len(held)
 
     def fire(self, window: OpenWindow, firing: str, final: bool) -> list[Row] | None:
-        return list(map(self._copy, window.held) if self._copies or not final else window.held)
+        return list(map(self._copy, window.held))
+
+
+class BareValues(Buffered):
+    """Like `BareRows` for windows that share no row. It holds the rows' values, one row after another.
+
+    That takes less memory, and dicts that are made only as a window fires are read from the processor's cache.
+    """
+
+    reads_rows = False
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(None, None, schema)
+        self._names, self._arrivals = schema.arrow.names, itertools.count()
+
+    def items(self, batch: Batch, arrivals: range, rows: Sequence[Row]) -> Iterable[Any]:
+        return tuples_from(batch.rows)
+
+    def items_at(self, batch: Batch, arrivals: range, indices: Ints) -> Iterator[Any]:
+        return tuples_from(rows_at(batch.rows, indices))
+
+    def count(self, window: OpenWindow) -> int:
+        return len(window.held or ()) // len(self._names)
+
+    def entries(self, held: list[Any]) -> list[Entry]:
+        return [Entry(next(self._arrivals), 0, row) for row in dicts_of_values(self._names, held)]
+
+    def item_of(self, entry: Entry) -> Any:
+        return [entry.row[name] for name in self._names]
+
+    def _append(self, held: list[Any] | None, entry: Any, window: OpenWindow) -> list[Any]:
+        self.kept_rows += 1
+        held = held or []
+        held += entry
+        return held
+
+    def extend(self, items: Iterator[Any], window: OpenWindow) -> None:
+        held = window.held = window.held or []
+        before = len(held)
+        held.extend(chain.from_iterable(items))
+        self.kept_rows += (len(held) - before) // len(self._names)
+
+    def fire(self, window: OpenWindow, firing: str, final: bool) -> list[Row] | None:
+        rows = dicts_of_values(self._names, window.held)
+        return rows if self._copy is dict.copy else list(map(self._copy, rows))
 
 
 def contents_for(windowing: Windowing, evictor: Evictor | None, schema: Schema) -> Running | Buffered:
@@ -234,5 +282,6 @@ def contents_for(windowing: Windowing, evictor: Evictor | None, schema: Schema) 
     if evictor is None and fold:
         return Running(fold)
     if evictor is None and not isinstance(windowing.kind, Session):
-        return BareRows(schema, shared=isinstance(windowing.kind, Aligned) and windowing.kind.overlap > 1)
+        overlaps = isinstance(windowing.kind, Aligned) and windowing.kind.overlap > 1
+        return BareRows(schema) if overlaps or not len(schema) else BareValues(schema)
     return Buffered(fold, evictor, schema)

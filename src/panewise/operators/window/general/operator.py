@@ -75,8 +75,9 @@ class GeneralWindows(Operator):
         self._by_count = isinstance(windowing.kind, Count) and not windowing.trigger
         self._arrivals = self._open_rows = 0
         self._overlap = math.ceil(windowing.kind.overlap) if isinstance(windowing.kind, Aligned) else 1
-        # Rows that are kept would leave the cache in a larger step.
-        most_rows = _STEP_ROWS if isinstance(self._contents, Buffered) else step_rows(input)
+        # Dicts that are kept would leave the cache in a larger step.
+        keeps_dicts = isinstance(self._contents, Buffered) and self._contents.reads_rows
+        most_rows = _STEP_ROWS if keeps_dicts else step_rows(input)
         self._step_rows = min(most_rows, max(_STEP_WINDOWS // self._overlap, 1))
         self._gathers = type(self._trigger) is triggers.EventTime and evictor is None
 
@@ -400,7 +401,7 @@ class GeneralWindows(Operator):
             own = [window for window in own if window.expires_ms is None or window.expires_ms > now]
         windows = sorted((window for window in own if window.held is not None), key=attrgetter("start_ms", "end_ms"))
         seen = map(self._contents.as_if_fired, windows)
-        rows = [self._aggregate_of(window) or {"rows": len(window.held or ())} for window in seen]
+        rows = [self._aggregate_of(window) or {"rows": self._contents.count(window)} for window in seen]
         starts = self._results.starts_of(windows) if isinstance(self._windowing.kind, Session) else None
         return Asked(self._results.peek(windows, rows), [window.last_ms for window in windows], starts)
 
