@@ -102,6 +102,10 @@ class Pairs(Dictionary):
         super().__init__(pa.int64())
         self._grid = np.zeros((0, 0), np.int32)
 
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self._grid.nbytes
+
     def numbers_of(self, firsts: Ints, seconds: Ints, shape: tuple[int, int]) -> Ints:
         """The numbers are below those of `shape`."""
         if len(firsts) < _FEW_ROWS or shape[0] * shape[1] > min(_MOST_PLACES, _SPARSEST * self.count):

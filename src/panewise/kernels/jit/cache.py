@@ -7,6 +7,7 @@ and copies of the package can share a folder, and nothing has to be invalidated.
 
 import fcntl
 import hashlib
+import importlib.resources
 import importlib.util
 import os
 import sys
@@ -46,9 +47,10 @@ def _digest(*facts: object) -> str:
 def _compiler() -> str:
     """Stands for all that turns source into machine code. Numba's version is read without importing it."""
     numba: Any = importlib.util.find_spec("numba")
-    sources = [Path(numba.origin).with_name("_version.py"), *sorted(Path(__file__).parent.glob("*.py"))]
+    own = importlib.resources.files("panewise.kernels.jit").iterdir()
     return _digest(
-        [source.read_bytes() for source in sources],
+        Path(numba.origin).with_name("_version.py").read_bytes(),
+        sorted(source.read_bytes() for source in own if source.name.endswith(".py")),
         (sys.implementation.cache_tag, sys.abiflags, llvmlite.__version__, np.__version__),
         (llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()),
     )
