@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import cache
 from operator import is_
 from types import NoneType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,10 +24,19 @@ _KNOWN = frozen(np.array(list(map(id, _TYPES))))  # in the kernels' order
 _EPOCHS = id(WALL_EPOCH), id(EPOCH)
 _GUESSED_BYTES, _FEW_DICTS = 32, 128
 _DAY_US = 86_400_000_000
+_Value = TypeVar("_Value")
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
 
 def _are_many(rows: Sequence[Any]) -> bool:
     return type(rows) is list and len(rows) >= MANY_OBJECTS
+
+
+def untracked(values: list[_Value]) -> list[_Value]:
+    """The list, hidden from the garbage collector, which would visit each item four times. It must be in no cycle."""
+    if _are_many(values):
+        _untrack(values)
+    return values
 
 
 def take_dicts(items: Iterator[Any], taken: list[Any], most: Ints) -> list[Any]:

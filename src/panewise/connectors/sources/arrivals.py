@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from panewise.columns.objects import MANY_OBJECTS, take_dicts
+from panewise.columns.objects import MANY_OBJECTS, take_dicts, untracked
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -128,7 +128,7 @@ class Arrivals(Generic[_Item]):
                     if self._changed.wait_for(lambda: self._waiting or self._ended, _POLL_S) and wait_s:
                         self._changed.wait_for(lambda: self._is_full() or self._ended, wait_s)
                     is_busy = self._weight_waiting() >= self._most // 4
-                    last, group = self._ended, self._waiting.copy()
+                    last, group = self._ended, untracked(self._waiting.copy())
                     del self._waiting[: len(group)]
                     self._weight = self._weighed = 0
                     self._changed.notify_all()

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 _DICT_ROWS = 1 << 15
+_LIVE_ROWS = 1 << 16  # at most. For each chunk the job takes the GIL from the generator some dozens of times
 
 
 class IterableSource(Source):
@@ -82,7 +83,7 @@ class IterableSource(Source):
     def _groups(self, control: Control, cleanup: ExitStack) -> Iterator[list[Any]]:
         if isinstance(self._items, Iterable) and not self.live:
             return _in_turn(self._items, copies=not self.replayable)
-        arrivals: Arrivals[Any] = Arrivals(_DICT_ROWS)
+        arrivals: Arrivals[Any] = Arrivals(_LIVE_ROWS)
         if isinstance(self._items, AsyncIterable):
             loop, thread = self._loop or (None, None)
             if thread == control.thread or not (loop and loop.is_running()):  # the job must not wait for itself

@@ -86,6 +86,8 @@ class ReadAhead:
         """A live input that is being kept up with is not read ahead: its rows would only wait here, in small chunks."""
         if source.source.live and source.latest_rows < FEW_ROWS:
             return self._in_hand is not source and not self._queues[source]
+        if source.source.live and source.source.has_objects:  # they take much memory, and only one thread can read them
+            return not self._queues[source]
         return len(self._queues[source]) < self._ahead
 
     def take(self, sources: Sequence[SourceState], timeout_s: float) -> Arrival | None:

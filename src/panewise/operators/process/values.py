@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import column_of, valid_of, values_of
-from panewise.columns.objects import IMMUTABLE, datetimes_of
+from panewise.columns.objects import IMMUTABLE, datetimes_of, untracked
 from panewise.columns.times import PER_SECOND
 from panewise.columns.types import TEXT, is_text
 from panewise.columns.values import text_column
@@ -49,6 +49,10 @@ def values_from(column: pa.Array) -> list[Any]:
 
     Only pandas has a kind of datetime that holds nanoseconds.
     """
+    return untracked(_values(column))
+
+
+def _values(column: pa.Array) -> list[Any]:
     kind = column.type
     if pa.types.is_timestamp(kind):
         ticks = np.where(valid_of(column), values_of(column, np.int64), np.iinfo(np.int64).min)
