@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pytest
 
-from panewise import PanewiseError, read
+from panewise import PanewiseError, Tumbling, read
 from panewise.columns import objects
 
 T0, COUNT = 1_700_000_000_000, 3000
@@ -204,3 +204,25 @@ def test_functions_get_the_times_as_they_are(zone, start):
 
     shown = [row["text"] for row in stream.map(lambda row: {"text": row["ts"].isoformat()})]
     assert shown == [time.astimezone(own).isoformat() for time in times]
+
+
+@pytest.mark.parametrize("texts", [["", "é", "窗口", "a\0b", "x" * 100], [""], ["a", None]])
+@pytest.mark.parametrize("step", ["reduce", "process"])
+def test_a_window_function_gets_each_row_whole_and_in_order(texts, step):
+    rows = [{"ts": T0 + n, "k": n % 3, "n": n, "text": texts[n % len(texts)], "tags": [n]} for n in range(COUNT)]
+    seen = {}
+
+    def fold(first, second):
+        seen.update({row["n"]: dict(row) for row in (first, second)})
+        assert first["n"] + 3 == second["n"]
+        return second
+
+    def look(window, held):
+        seen.update({row["n"]: row for row in held})
+        assert [row["n"] for row in held] == list(range(held[0]["n"], held[-1]["n"] + 1, 3))
+
+    windows = read(pa.Table.from_pylist(rows), time="ts").key_by("k").window(Tumbling("1s"))
+    list(windows.reduce(fold) if step == "reduce" else windows.process(look))
+    assert [seen[n] for n in range(COUNT)] == [
+        row | {"ts": datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=row["ts"])} for row in rows
+    ]

@@ -2,7 +2,7 @@
 
 import ctypes
 import datetime as datetimes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from functools import cache
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from panewise.columns.arrays import Ints, binary_column, column_of, frozen
+from panewise.columns.arrays import Ints, binary_column, bytes_of, column_of, frozen
 from panewise.columns.types import TEXT
 from panewise.columns.zones import EPOCH, WALL_EPOCH
 
@@ -138,12 +138,19 @@ def datetimes_of(micros: Ints, zone: tzinfo | None) -> list[datetime] | None:
     return moments
 
 
-def dicts_from(columns: dict[str, list[Any]], count: int) -> Iterator[list[dict[str, Any]]]:
-    """Rows, a few at a time, so that they can reuse the memory of the last few."""
+def dicts_from(columns: Mapping[str, list[Any] | pa.Array], count: int) -> Iterator[list[dict[str, Any]]]:
+    """Rows, a few at a time, so that they can reuse the memory of the last few. Arrow's columns are of texts only."""
     from panewise.kernels import interpreter
 
-    assert all(type(values) is list and len(values) == count for values in columns.values())
-    model, members = dict.fromkeys(columns), np.array([(id(name), id(values)) for name, values in columns.items()])
+    assert all(len(values) == count for values in columns.values())
+    texts = {name: bytes_of(values) for name, values in columns.items() if type(values) is not list}
+    model = dict.fromkeys(columns)
+    members = np.array(
+        [
+            (id(name), *([part.ctypes.data for part in texts[name]] if name in texts else [id(values), 0]))
+            for name, values in columns.items()
+        ]
+    )
     for start in range(0, count, _FEW_DICTS):
         rows = [model] * min(_FEW_DICTS, count - start)
         interpreter.make_dicts(id(model), members, start, id(rows))

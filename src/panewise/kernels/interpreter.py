@@ -25,7 +25,7 @@ _look_up, _copy_dict = external("PyDict_GetItemWithError"), external("PyDict_Cop
 _size, _set = external("PyDict_Size"), external("PyDict_SetItem", INT)
 _integer, _is_true = external("PyLong_AsLong"), external("PyObject_IsTrue", INT)
 _subtract = external("PyNumber_Subtract")
-_utf8 = external("PyUnicode_AsUTF8AndSize")
+_utf8, _new_text = external("PyUnicode_AsUTF8AndSize"), external("PyUnicode_FromStringAndSize")
 
 
 @intrinsic(returns=None)
@@ -197,10 +197,21 @@ def make_datetimes(micros: Ints, dates: Ints, constructor: int, zone: int, kind:
 
 @kernel_with_gil
 def make_dicts(model: int, members: Ints, start: int, rows: int) -> None:
-    """Fill a list with copies of a dict. `members` has each of its keys, and the list in which its values `start`."""
+    """Fill a list with copies of a dict, which get the values from `start` on.
+
+    `members` has each key, and then a list of values and 0; or else the addresses of texts' offsets and of their bytes.
+    """
     for index in range(_length(rows)):
-        row = _copy_dict(model)
+        row, place = _copy_dict(model), start + index
         _raise_if(row == 0)
         _put(rows, index, row)
         for member in range(len(members)):
-            _raise_if(_set(row, members[member, 0], _item(members[member, 1], start + index)) < 0)
+            key, values, text = members[member, 0], members[member, 1], members[member, 2]
+            if text:
+                at, end = word_at(values + 8 * place), word_at(values + 8 * place + 8)
+                value = _new_text(text + at, end - at)
+                failed = value == 0 or _set(row, key, value) < 0
+                _release(value)
+            else:
+                failed = _set(row, key, _item(values, place)) < 0
+            _raise_if(failed)

@@ -24,7 +24,7 @@ from panewise.operators.contract import (
 from panewise.operators.process.apply import in_steps
 from panewise.operators.process.keyed_context import Context, Held
 from panewise.operators.process.keyed_store import KeyedStore
-from panewise.operators.process.rows import ResultColumns, any_rows, dicts_of, shown_columns
+from panewise.operators.process.rows import ResultColumns, any_rows, passing_rows
 from panewise.operators.process.values import isolated
 from panewise.operators.time_order import TimeOrderOperator
 from panewise.windows.aggregates import Row
@@ -98,7 +98,7 @@ class KeyedProcessOperator(Operator):
     def _take_rows(self, batch: Batch, ids: list[int]) -> Iterator[Batch]:
         context, taken, on_row, ttl = self._context, self._taken, self._process.on_row, self._ttl
         timers, clock_timers = (agenda.heap for agenda in context.agendas.values())
-        rows = dicts_of(shown_columns(batch.rows, self._input), len(batch))
+        rows = passing_rows(batch.rows, self._input)
         self._metrics.accepted += len(batch)
         for index, (row, id, time_ms, mark_ms) in enumerate(
             zip(rows, ids, batch.times.tolist(), batch.row_watermarks.tolist(), strict=True)

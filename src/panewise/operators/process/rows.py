@@ -17,8 +17,8 @@ from panewise.columns.arrays import rows_of
 from panewise.columns.frames import batch_of_frame, is_frame
 from panewise.columns.objects import IMMUTABLE, MANY_OBJECTS, are_same, dicts_from, plain_column
 from panewise.columns.record_types import ROW_KINDS, is_record, record_of
-from panewise.columns.schema import Role, Schema, schema_from, schema_text
-from panewise.columns.types import is_text
+from panewise.columns.schema import Field, Role, Schema, schema_from, schema_text
+from panewise.columns.types import TEXT, is_text
 from panewise.columns.widening import cast, wider
 from panewise.errors import FunctionError
 from panewise.operators.process.values import isolated, typed_column, values_from
@@ -82,18 +82,35 @@ def _number(text: str | None) -> Any:
     return (float if match[1] else int)(match[0]) if match else text
 
 
+def _shown(field: Field, column: pa.Array) -> list[Any]:
+    values = values_from(column)
+    return list(map(_number, values)) if field.mostly_numbers else values
+
+
 def shown_columns(rows: pa.RecordBatch, schema: Schema) -> dict[str, Shown]:
     shown = {}
     for field, column in zip(schema, rows.columns, strict=False):  # a changelog's codes come last
         if field.role != Role.HIDDEN:
-            values = values_from(column)
-            shown[field.name] = Shown(column, list(map(_number, values)) if field.mostly_numbers else values)
+            shown[field.name] = Shown(column, _shown(field, column))
     return shown
 
 
 def shown_rows(rows: pa.RecordBatch, schema: Schema) -> list[Row]:
     """Rows as users' functions get them."""
     return list(dicts_of(shown_columns(rows, schema), rows.num_rows))
+
+
+def passing_rows(rows: pa.RecordBatch, schema: Schema) -> Iterator[Row]:
+    """Like `shown_rows`, for rows that are dropped at once. Each text is then made only with its row."""
+    columns = {}
+    if rows.num_rows >= MANY_OBJECTS:
+        for field, column in zip(schema, rows.columns, strict=False):
+            if field.role != Role.HIDDEN:
+                is_plain_text = column.type == TEXT and not (column.null_count or field.mostly_numbers)
+                columns[field.name] = column if is_plain_text else _shown(field, column)
+    if not columns:
+        return dicts_of(shown_columns(rows, schema), rows.num_rows)
+    return chain.from_iterable(dicts_from(columns, rows.num_rows))
 
 
 def one_row(made: Any) -> Row:

@@ -13,7 +13,13 @@ from panewise.columns.schema import Schema
 from panewise.columns.taking import rows_at
 from panewise.errors import FunctionError
 from panewise.operators.contract import Batch
-from panewise.operators.process.rows import dicts_of, dicts_of_values, row_copier, rows_from, shown_columns, tuples_from
+from panewise.operators.process.rows import (
+    dicts_of_values,
+    passing_rows,
+    row_copier,
+    rows_from,
+    tuples_from,
+)
 from panewise.operators.process.values import values_from
 from panewise.operators.window.general.folds import Fold, Measures, Reduction
 from panewise.operators.window.general.window import FiringWindow, OpenWindow
@@ -127,7 +133,7 @@ class Reduced(Running):
 
     def items_at(self, batch: Batch, arrivals: range, indices: Ints) -> Iterator[Any]:
         """Rows for `Reduction.extend`: each window's own, made only as the function takes them."""
-        return dicts_of(shown_columns(rows_at(batch.rows, indices), self._schema), len(indices))
+        return passing_rows(rows_at(batch.rows, indices), self._schema)
 
 
 class Buffered(Contents):
