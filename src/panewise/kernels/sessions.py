@@ -29,6 +29,7 @@ from panewise.kernels.tape import (
 )
 
 _ROWS_AT_ONCE = 1024
+_BEFORE_ALL = -(2**63)
 OPEN, PUBLISHED = 1, 2  # a node's role, which is 0 once it is free; with its key, the role names its tree
 
 # One for each slot. `value` is the start, and `deadline` the priority of its one valid entry in the heap.
@@ -170,11 +171,14 @@ def run(
 def _extend_lone_sessions(
     sessions: Sessions, tape: Tape, keys: Ints, starts: Ints, ends: Ints, row_watermarks: Ints, start: int
 ) -> int:
-    """The commonest case: nothing is due, and a row touches its key's only session. Returns the first other row."""
+    """The commonest case: nothing is due, and a row touches its key's only session. Returns the first other row.
+
+    It prefetches for every row, also for those that it leaves.
+    """
     nodes, roots, at = sessions.nodes, sessions.roots, sessions.at
-    if at.restoring or at.withdraws or not at.deadlines or is_full(tape):
-        return start
-    row, stop, due = start, min(start + _ROWS_AT_ONCE, len(keys)), sessions.deadlines[0, 0]
+    takes_none = at.restoring != 0 or at.withdraws != 0 or at.deadlines == 0 or is_full(tape)
+    due = _BEFORE_ALL if takes_none else sessions.deadlines[0, 0]
+    row, stop = start, min(start + _ROWS_AT_ONCE, len(keys))
     while row < stop:
         index = np.uint64(row)
         if row + AHEAD < len(keys):
