@@ -142,15 +142,18 @@ def dicts_from(columns: Mapping[str, list[Any] | pa.Array], count: int) -> Itera
     """Rows, a few at a time, so that they can reuse the memory of the last few. Arrow's columns are of texts only."""
     from panewise.kernels import interpreter
 
-    assert all(len(values) == count for values in columns.values())
-    texts = {name: bytes_of(values) for name, values in columns.items() if type(values) is not list}
-    model = dict.fromkeys(columns)
-    members = np.array(
-        [
-            (id(name), *([part.ctypes.data for part in texts[name]] if name in texts else [id(values), 0]))
-            for name, values in columns.items()
-        ]
-    )
+    texts, places = [], []  # the kernel gets only addresses, so `texts` keeps the arrays alive
+    for name, values in columns.items():
+        assert len(values) == count
+        if isinstance(values, pa.Array):
+            assert values.type == TEXT and not values.null_count
+            offsets, data = bytes_of(values)
+            texts.append((offsets, data))
+            places.append((id(name), offsets.ctypes.data, data.ctypes.data))
+        else:
+            assert type(values) is list
+            places.append((id(name), id(values), 0))
+    model, members = dict.fromkeys(columns), np.array(places)
     for start in range(0, count, _FEW_DICTS):
         rows = [model] * min(_FEW_DICTS, count - start)
         interpreter.make_dicts(id(model), members, start, id(rows))
