@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from panewise.columns.arrays import column_of, valid_of
+from panewise.columns.flags import flags_of
 from panewise.columns.readers.base import Draft, Findings
-from panewise.columns.readers.value import ValueReader, flags_of
+from panewise.columns.readers.value import ValueReader
 from panewise.columns.required import TypeHint
 from panewise.columns.types import TEXT
 from panewise.columns.values import (

@@ -9,6 +9,7 @@ import pyarrow as pa
 from panewise.columns import times as time
 from panewise.columns.arrays import Bools, bytes_of, column_of, valid_of, values_of
 from panewise.columns.decimals import fitted
+from panewise.columns.flags import flags_in, flags_of
 from panewise.columns.readers.base import Draft, Findings, Reader, natural, settle_items, within_limit
 from panewise.columns.required import ITEMS, TypeHint
 from panewise.columns.schema import schema_from, schema_text
@@ -22,7 +23,6 @@ from panewise.columns.values import (
     bare_field,
     decimal_of,
     has_decimals,
-    text_column,
     with_nulls,
     written,
 )
@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     from panewise.columns.readers.inferred import Inference
 
 _INT, _FLOAT, _NULL, _BOOL = pa.int64(), pa.float64(), pa.null(), pa.bool_()
-_TRUE = ["true", "True", "TRUE"]
-_FLAGS = text_column([*_TRUE, "false", "False", "FALSE", ""])
 _VOTERS = 1000  # how many values decide whether a column that is only compared holds numbers
 _STRAY_ROWS = 100  # booleans that a number follows within so many rows were strays, in a column that is computed with
 
@@ -242,7 +240,7 @@ class ValueReader(Reader):
                 self._respelled |= use == TypeHint.VALUE
                 return flags
             if use == TypeHint.ORDER and self._kind == _BOOL and self._values_so_far() > 1:
-                flags, others = _flags_in(column)
+                flags, others = flags_in(column)
                 self._refuse(draft, others, "is not true or false, as earlier values are", findings)
                 return flags
             if use == TypeHint.NUMBER or (use == TypeHint.ORDER and is_number(self._kind)):
@@ -374,25 +372,6 @@ class ValueReader(Reader):
 
 def _has_words_for_null(texts: pa.Array, numbers: pa.Array) -> bool:
     return bool(numbers.null_count and (_filled(texts) & valid_of(texts) & ~valid_of(numbers)).any())
-
-
-def flags_of(texts: pa.Array) -> pa.Array | None:
-    """The column as booleans, if that is all that it holds."""
-    import pyarrow.compute as pc
-
-    if not len(texts) or not pc.is_in(texts.slice(0, 1), value_set=_FLAGS)[0].as_py():
-        return None
-    flags, others = _flags_in(texts)
-    return None if others.any() or flags.null_count == len(flags) else flags
-
-
-def _flags_in(texts: pa.Array) -> tuple[pa.Array, Bools]:
-    """The booleans in a column of text, and which rows hold something else."""
-    import pyarrow.compute as pc
-
-    found = pc.index_in(texts, value_set=_FLAGS)
-    indices, known = values_of(found, np.int32), valid_of(found)
-    return column_of(indices < len(_TRUE), valid=known & (indices < len(_FLAGS) - 1)), valid_of(texts) & ~known
 
 
 def _filled(texts: pa.Array) -> Bools:
